@@ -69,7 +69,7 @@ class _Session:
         self._options = options
         self._worker: Worker | None = None
         self._stopping = asyncio.Event()
-        self._opening: asyncio.Task[None] | None = None
+        self._opening: asyncio.Task[bool] | None = None
         self._log = structlog.get_logger()
 
     async def serve(self, loader: Loader | None) -> NoReturn:
@@ -94,8 +94,8 @@ class _Session:
         if self._options.ui:
             health = (app.health or HealthSettings()).model_copy(update={"enabled": True})
             app = app.model_copy(update={"health": health, "stay_up": True})
-            self._opening = self._opening or asyncio.create_task(self._open_browser())
         self._worker = Worker(app, loader.flows, loader.resources, self._options.credentials, loader.fresh)
+        self._worker.on_health_port = self._open_browser
         try:
             return await self._worker.run() and loader.ok
         except PermanentError as error:
@@ -129,14 +129,13 @@ class _Session:
             if not self._stopping.is_set():
                 running = asyncio.create_task(self._run(loader))
 
-    async def _open_browser(self) -> None:
-        import webbrowser
+    def _open_browser(self, port: int) -> None:
+        if self._options.ui and self._opening is None:
+            import webbrowser
 
-        while not (self._worker and self._worker.health and self._worker.health.port):
-            await asyncio.sleep(0.05)
-        url = f"http://127.0.0.1:{self._worker.health.port}/"
-        self._log.info(f"The live view is at {url}")
-        await asyncio.to_thread(webbrowser.open, url)
+            url = f"http://127.0.0.1:{port}/"
+            self._log.info(f"The live view is at {url}")
+            self._opening = asyncio.create_task(asyncio.to_thread(webbrowser.open, url))
 
 
 def _exit(code: int) -> NoReturn:

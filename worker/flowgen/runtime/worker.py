@@ -50,6 +50,7 @@ class Worker:
         self.runners: dict[str, FlowRunner] = {}
         self.shared = Shared()
         self.health: HealthListener | None = None
+        self.on_health_port: Callable[[int], None] = lambda port: None
         self.listeners: Listeners | None = None
         self._flows = flows
         self._resources: Resources = DirectoryResources(resources) if resources else NoResources()
@@ -251,6 +252,7 @@ class Worker:
         prometheus_client.ProcessCollector(registry=registry)
         self.health = HealthListener(self.obstacles, registry, self.runners.values)
         await self.health.start(self.app.host, self.app.health.port)
+        self.on_health_port(self.health.port)
 
     async def _close(self) -> None:
         await self.shared.close()
