@@ -1,11 +1,24 @@
 """The errors that tasks raise. Their text is shown to users, so it names the cause and holds no secret."""
 
 import difflib
+import errno
 from collections.abc import Iterable
+
+_SHORTAGES = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOSPC)
+_MOST_CAUSES = 16
 
 
 class FlowgenError(Exception):
-    """An error that is fully explained by its message, and so is shown without a traceback."""
+    """An error that is fully explained by its message, and so is shown without a traceback.
+
+    `status` is the HTTP status that a service answered with, if it gave one.
+    """
+
+    status: int | None = None
+
+    def __init__(self, *args: object, status: int | None = None) -> None:
+        super().__init__(*args)
+        self.status = status
 
 
 class PermanentError(FlowgenError):
@@ -15,8 +28,8 @@ class PermanentError(FlowgenError):
 class TransientError(FlowgenError):
     """Trying again may help. `retry_after` is the least wait that the other side asked for, in seconds."""
 
-    def __init__(self, message: str, retry_after: float = 0.0) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, retry_after: float = 0.0, *, status: int | None = None) -> None:
+        super().__init__(message, status=status)
         self.retry_after = retry_after
 
 
@@ -28,7 +41,30 @@ def missing_extra(needed_by: str, extra: str, error: ImportError) -> PermanentEr
 
 
 def is_transient(error: BaseException) -> bool:
-    return isinstance(error, TransientError | OSError)
+    return isinstance(error, TransientError | OSError) or is_shortage(error)
+
+
+def is_shortage(error: BaseException) -> bool:
+    """Whether the worker ran out of memory, threads, files or disk. That is never the fault of a message."""
+    return any(
+        isinstance(cause, MemoryError)
+        or (isinstance(cause, OSError) and cause.errno in _SHORTAGES)
+        or (isinstance(cause, RuntimeError) and str(cause) == "can't start new thread")
+        for cause in _causes(error)
+    )
+
+
+def status_of(error: BaseException) -> int | None:
+    """The status of the error, or of the one that it rewords."""
+    return next((cause.status for cause in _causes(error) if isinstance(cause, FlowgenError) and cause.status), None)
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    # Tasks reword errors with `from None`, which keeps the context.
+    causes = [error]
+    while len(causes) < _MOST_CAUSES and (cause := causes[-1].__cause__ or causes[-1].__context__):
+        causes.append(cause)
+    return causes
 
 
 def describe(error: BaseException) -> str:
