@@ -109,6 +109,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             payload:
                               x-kubernetes-preserve-unknown-fields: true
                               description: The event's data, not templated.
@@ -232,6 +236,10 @@ spec:
                             timeout:
                               type: string
                               description: The longest that a batch waits, from its first event.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes that it holds, such as 32MiB, or `unlimited`.
                             partition_key:
                               type: string
                               description: Keeps one batch, with its own timer, for each value.
@@ -502,6 +510,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             endpoint:
                               type: string
                               description: The path, such as /orders or /orders/{id}; parameters go to meta.params.
@@ -717,6 +729,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             ack_timeout:
                               type: string
                               description: A message that the flow has not finished by then is delivered again.
@@ -898,6 +914,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             ack_timeout:
                               type: string
                               description: A message that the flow has not finished by then is delivered again.
@@ -1496,6 +1516,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             ack_timeout:
                               type: string
                               description: A message that the flow has not finished by then is delivered again.
@@ -2529,6 +2553,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             protocol:
                               type: string
                               enum:
@@ -2599,6 +2627,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             description:
                               type: string
                               description: Tells a model what it is for.
@@ -2665,6 +2697,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             description:
                               type: string
                               description: Tells a model what it is for.
@@ -2753,6 +2789,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             description:
                               type: string
                               description: Tells a model what it is for.
@@ -2858,6 +2898,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             ack_timeout:
                               type: string
                               description: A message that the flow has not finished by then is delivered again.
@@ -3767,6 +3811,12 @@ spec:
                         type: integer
                         minimum: 1
                         description: The deliveries that a message may fail on its own.
+                      during_outage:
+                        type: string
+                        enum:
+                        - letter
+                        - wait
+                        description: With wait, a transient failure counts only while its task works for other messages.
                       tasks:
                         type: array
                         items:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from flowgen.engine.config import ProcessorConfig, SourceConfig, TaskConfig
+from flowgen.api import ProcessorConfig, SourceConfig, TaskConfig
 from flowgen.flows.app_config import AppConfig
 from flowgen.flows.catalogue import TASK_TYPES, TaskType
 from flowgen.flows.model import FlowSettings

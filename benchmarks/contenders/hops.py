@@ -7,10 +7,8 @@ import time
 
 import uvloop
 
-from flowgen.engine.config import ProcessorConfig, SourceConfig
-from flowgen.engine.context import FlowContext
+from flowgen.api import FlowContext, Processor, ProcessorConfig, Source, SourceConfig
 from flowgen.engine.graph import Graph, Step
-from flowgen.engine.task import Processor, Source
 from flowgen.events.payloads import Json
 
 HOPS = 30

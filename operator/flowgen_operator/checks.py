@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 from pydantic import BaseModel
 
-from flowgen.engine.config import Finding, SourceConfig
+from flowgen.api import Finding, SourceConfig
 from flowgen.errors import PermanentError
 from flowgen.flows.app_config import AppConfig, merged
 from flowgen.flows.catalogue import TASK_TYPES

@@ -2,7 +2,7 @@ import importlib
 
 import pytest
 
-from flowgen.engine.redelivery import RedeliveringConfig
+from flowgen.api import RedeliveringConfig
 from flowgen.flows.catalogue import TASK_TYPES
 from tests.conformance.sources import SourceConformance
 

@@ -4,8 +4,8 @@ import json
 import pyarrow
 import pytest
 
-from flowgen.engine import letters
-from flowgen.engine.letters import Message, Verdict
+from flowgen.delivery import dead_letter_format
+from flowgen.delivery.dead_letter_format import Message, Verdict
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 from flowgen.events.event import Failure
@@ -33,13 +33,13 @@ VERSION_1 = """{"version": 1, "flow": "shop/orders", "source": "orders", "failed
 )
 def test_a_letter_gives_back_the_message_as_it_came(payload):
     message = Message(payload, "orders.eu", "7", {"key": "ada"}, 1234)
-    letter = letters.write("shop", "orders", message, Verdict(Failure("total", "bad", True), 3))
-    _, again = letters.read(json_codec.loads(letter.json()))
+    letter = dead_letter_format.write("shop", "orders", message, Verdict(Failure("total", "bad", True), 3))
+    _, again = dead_letter_format.read(json_codec.loads(letter.json()))
     assert (type(again.payload), again.payload.json(), again[1:]) == (type(payload), payload.json(), message[1:])
 
 
 def test_version_1_is_read():
-    letter, message = letters.read(json.loads(VERSION_1))
+    letter, message = dead_letter_format.read(json.loads(VERSION_1))
     assert (letter.flow, letter.source, message.payload.view()) == ("shop/orders", "orders", {"id": "A-1"})
     assert message[1:] == ("orders.eu", "orders-0-7", {"key": "ada"}, 1772352000000000)
 
@@ -55,7 +55,7 @@ def test_version_1_is_read():
 )
 def test_a_damaged_letter_says_why(change, cause):
     with pytest.raises(PermanentError, match=cause):
-        letters.read(json.loads(VERSION_1) | change)
+        dead_letter_format.read(json.loads(VERSION_1) | change)
 
 
 READ = {"name": "read", "topic": "orders"}

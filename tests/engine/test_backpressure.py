@@ -3,8 +3,8 @@
 import asyncio
 import random
 
-from flowgen.engine.cpus import cpu_count
-from flowgen.engine.task import Later
+from flowgen.api import Deferred
+from flowgen.api.container import cpu_count
 from flowgen.errors import TransientError
 from flowgen.events.payloads import Json
 from tests.support.flows import eventually, load, running
@@ -28,7 +28,7 @@ def hold_each(task):
     held = []
 
     def hold(event):
-        held.append((event, Later()))
+        held.append((event, Deferred()))
         return held[-1][1]
 
     task.behave = hold

@@ -3,7 +3,7 @@ import gc
 
 import pytest
 
-from flowgen.engine.retry import Retry
+from flowgen.api import Retry
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.payloads import Json
 from tests.support.flows import eventually, load, running

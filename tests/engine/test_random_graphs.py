@@ -10,10 +10,10 @@ import random
 
 import pytest
 
-from flowgen.engine.metrics import in_flight
-from flowgen.engine.task import Later
+from flowgen.api import Deferred
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.payloads import Json
+from flowgen.observability.metrics import in_flight
 from tests.support.flows import running
 
 ATTEMPTS = 3
@@ -80,7 +80,7 @@ class Chaos:
             return self.outcome(task, event, sources)
         if style == "coroutine":
             return self.after_a_while(task, event, sources)
-        later = Later()
+        later = Deferred()
 
         def complete():
             try:

@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from flowgen.engine.cursors import Cursors, Deposed
-from flowgen.engine.redelivery import RedeliveringConfig
-from flowgen.engine.tracker import Tracker
+from flowgen.api import RedeliveringConfig
+from flowgen.delivery.cursors import Cursors, Deposed
+from flowgen.delivery.watermark import StreamWatermark
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.payloads import Json
 from tests.support.flows import eventually, running
@@ -19,7 +19,7 @@ def flow_with(window, *middle):
 def track(flow, **fields):
     positions = []
     config = RedeliveringConfig.model_validate({"name": "feed", "backoff": ["1ms"], **fields})
-    return Tracker(flow["feed"].inlet, config, "partition 0", positions.append), positions
+    return StreamWatermark(flow["feed"].inlet, config, "partition 0", positions.append), positions
 
 
 async def read(tracker, count):
@@ -114,7 +114,9 @@ async def test_the_position_never_passes_a_message_that_was_not_stored(seed, log
 
         flow["sink"].behave = flaky
         config = RedeliveringConfig(name="feed", backoff=["1ms"])
-        tracker = Tracker(flow["feed"].inlet, config, "p", lambda last: ahead.append(set(range(last + 1)) - stored))
+        tracker = StreamWatermark(
+            flow["feed"].inlet, config, "p", lambda last: ahead.append(set(range(last + 1)) - stored)
+        )
         await read(tracker, 200)
     assert len(stored) == 200 and ahead and not any(ahead)
 

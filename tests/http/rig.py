@@ -9,12 +9,10 @@ from aiohttp import web
 from multidict import CIMultiDictProxy
 from yarl import URL
 
+from flowgen.api import FlowContext, Processor, ProcessorConfig, Replies, Source
+from flowgen.api.context import Shared
 from flowgen.clients.credentials import Credentials
-from flowgen.engine.config import ProcessorConfig
-from flowgen.engine.context import FlowContext, Shared
 from flowgen.engine.graph import Graph, Step
-from flowgen.engine.replies import Replies
-from flowgen.engine.task import Processor, Source
 from flowgen.events.payloads import Json, Payload
 from flowgen.serving.config import HttpServerSettings
 from flowgen.serving.listeners import Listeners

@@ -4,7 +4,7 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from flowgen.engine.config import Checking
+from flowgen.api import Checking
 from flowgen.serving.config import HttpServerSettings
 from tests.http.rig import endpoint, request
 

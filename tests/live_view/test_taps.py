@@ -4,8 +4,8 @@ import json
 import aiohttp
 import pytest
 
-from flowgen.engine.taps import MAX_SHOWN_BYTES
 from flowgen.errors import PermanentError
+from flowgen.observability.taps import MAX_SHOWN_BYTES
 from flowgen.serving.live_view import MAX_TAPS
 from tests.support.flows import eventually, flowgen
 from tests.support.servers import free_port

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from pydantic import Field
 
-from flowgen.engine.config import MAX_DEPENDS_ON
+from flowgen.api.config import MAX_DEPENDS_ON
 from flowgen.flows.crd import add_wiring_rules, crd
 from flowgen.flows.model import MAX_TASKS
 from flowgen.flows.structural import structural

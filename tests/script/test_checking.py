@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from flowgen.engine.config import Checking
+from flowgen.api import Checking
 from flowgen.tasks.script.config import ScriptConfig
 from tests.support.flows import flowgen
 

@@ -20,9 +20,7 @@ from pathlib import Path
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from flowgen.engine.config import ProcessorConfig, SourceConfig
-from flowgen.engine.replies import Replies
-from flowgen.engine.task import Processor, Source
+from flowgen.api import Processor, ProcessorConfig, Replies, Source, SourceConfig
 from flowgen.events.payloads import Json, Payload
 from flowgen.flows import catalogue
 from flowgen.flows.app_config import AppConfig, merged

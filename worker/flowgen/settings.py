@@ -4,7 +4,10 @@ A field's text is treated in one of three ways. By default `{{env.X}}` is replac
 `PER_EVENT` is only checked then, and its task compiles it. One marked `VERBATIM` is never a template.
 """
 
+import contextlib
 import functools
+import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, get_args
@@ -13,8 +16,10 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
+    TypeAdapter,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     WithJsonSchema,
@@ -112,6 +117,16 @@ def template_mode(model: type[Settings], name: str) -> str | None:
     return VERBATIM if nested_model(declared.annotation) else None
 
 
+def per_event_templates(settings: Settings) -> Iterator[str]:
+    """The templates of a config that are rendered for each event, at any depth."""
+    for name, value in settings:
+        if template_mode(type(settings), name) == PER_EVENT:
+            yield from templates.sources_in(value)
+        for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]:
+            if isinstance(item, Settings):
+                yield from per_event_templates(item)
+
+
 def _word_as_none(value: Any) -> Any:
     # kubectl drops nulls, so a word has to be able to say the same.
     return None if value in ("none", "unlimited") else value
@@ -119,6 +134,21 @@ def _word_as_none(value: Any) -> Any:
 
 def _optional_duration(value: Any) -> float | None:
     return None if _word_as_none(value) is None else parse_duration(value)
+
+
+def _byte_budget(value: Any) -> float | None:
+    if value is None:
+        return None
+    if _word_as_none(value) is None or value == math.inf:
+        return math.inf
+    # Kubernetes writes 64Mi for 64MiB.
+    spelt = f"{value}B" if isinstance(value, str) and value.endswith(("Ki", "Mi", "Gi")) else value
+    with contextlib.suppress(ValueError):
+        if re.fullmatch(r"[\d.]+ ?([KMG]i?)?B?", str(spelt), re.IGNORECASE) and (
+            size := TypeAdapter(ByteSize).validate_python(spelt)
+        ):
+            return int(size)
+    raise ValueError("must be a number of bytes above zero, a size such as 64MiB, or unlimited")
 
 
 def _longer_than_zero(seconds: float | None) -> float | None:
@@ -147,6 +177,12 @@ OptionalCount = Annotated[
             ]
         }
     ),
+]
+# Bytes, infinity for `unlimited`, or None for the default.
+ByteBudget = Annotated[
+    float | None,
+    BeforeValidator(_byte_budget),
+    WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1}, {"type": "string"}, {"type": "null"}]}),
 ]
 Templated = Annotated[str, PER_EVENT]
 

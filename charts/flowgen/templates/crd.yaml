@@ -115,6 +115,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             payload:
                               x-kubernetes-preserve-unknown-fields: true
                               description: The event's data, not templated.
@@ -238,6 +242,10 @@ spec:
                             timeout:
                               type: string
                               description: The longest that a batch waits, from its first event.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes that it holds, such as 32MiB, or `unlimited`.
                             partition_key:
                               type: string
                               description: Keeps one batch, with its own timer, for each value.
@@ -508,6 +516,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             endpoint:
                               type: string
                               description: The path, such as /orders or /orders/{id}; parameters go to meta.params.
@@ -723,6 +735,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             ack_timeout:
                               type: string
                               description: A message that the flow has not finished by then is delivered again.
@@ -904,6 +920,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             ack_timeout:
                               type: string
                               description: A message that the flow has not finished by then is delivered again.
@@ -1502,6 +1522,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             ack_timeout:
                               type: string
                               description: A message that the flow has not finished by then is delivered again.
@@ -2535,6 +2559,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             protocol:
                               type: string
                               enum:
@@ -2605,6 +2633,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             description:
                               type: string
                               description: Tells a model what it is for.
@@ -2671,6 +2703,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             description:
                               type: string
                               description: Tells a model what it is for.
@@ -2759,6 +2795,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             description:
                               type: string
                               description: Tells a model what it is for.
@@ -2864,6 +2904,10 @@ spec:
                               minimum: 1
                               maximum: 1000000
                               description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
                             ack_timeout:
                               type: string
                               description: A message that the flow has not finished by then is delivered again.
@@ -3773,6 +3817,12 @@ spec:
                         type: integer
                         minimum: 1
                         description: The deliveries that a message may fail on its own.
+                      during_outage:
+                        type: string
+                        enum:
+                        - letter
+                        - wait
+                        description: With wait, a transient failure counts only while its task works for other messages.
                       tasks:
                         type: array
                         items:

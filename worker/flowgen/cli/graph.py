@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
+from flowgen.api import RedeliveringConfig, SourceConfig
 from flowgen.cli.lint import show
-from flowgen.engine.config import SourceConfig
-from flowgen.engine.dead_letters import DeadLetterConfig
-from flowgen.engine.redelivery import RedeliveringConfig
+from flowgen.delivery.dead_letters import DeadLetterConfig
 from flowgen.errors import PermanentError
 from flowgen.flows.loading import LoadedFlow, Loader
 

@@ -10,7 +10,7 @@ from flowgen.cli.lint import show
 from flowgen.errors import PermanentError
 from flowgen.flows.documents import read_documents
 from flowgen.flows.loading import Loader
-from flowgen.flows.shipping import ship
+from flowgen.flows.manifests import ship
 
 # kubectl reads these as booleans and numbers, though PyYAML would leave them unquoted.
 _MISREAD = re.compile(r"[yYnN]|[-+]?[\d.][\da-fA-FoOxX_.+-]*|.*[\x85\u2028\u2029].*", re.DOTALL)

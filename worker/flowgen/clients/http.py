@@ -54,8 +54,8 @@ class Answer(NamedTuple):
     def error(self, message: str) -> FlowgenError:
         """An error that says whether this status is worth another try."""
         if self.status in (408, 429) or self.status >= 500:
-            return TransientError(message, self.retry_after())
-        return PermanentError(message)
+            return TransientError(message, self.retry_after(), status=self.status)
+        return PermanentError(message, status=self.status)
 
     def retry_after(self) -> float:
         return _seconds_until(self.headers.get("Retry-After", ""))

@@ -1,1 +1,5 @@
-"""The task contract and what runs it: graph, acks, retry, cursors and metrics."""
+"""Moves events through a flow's graph: slots, acks, retries and batches. docs/architecture.md follows one message."""
+
+from flowgen.engine import released_paths
+
+released_paths.install()

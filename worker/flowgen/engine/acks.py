@@ -1,56 +1,94 @@
 """End-to-end acknowledgement: one counter per source message, and one per batch.
 
 Each live event holds one count of its `Ack`. Tasks that copy or split an event add counts, and every event that ends
-(at a leaf, filtered, or failed) gives one back. Nothing here depends on garbage collection, so an event that nobody
-settled leaves its message unsettled rather than successful.
+(at a leaf, filtered, or failed) gives one back. An event that nobody settled leaves its message unsettled, never
+successful, until its flow stops and aborts it.
 """
 
-import asyncio
+import math
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Iterator
-from typing import Protocol
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 
-from flowgen.engine.replies import Replies
-from flowgen.errors import describe, is_transient
+from flowgen.api.context import IdempotencyKey, Staged
+from flowgen.api.replies import Replies
+from flowgen.engine.supervisor import Supervisor, as_exception, is_being_cancelled
+from flowgen.errors import describe, is_shortage, is_transient, status_of
 from flowgen.events.event import Failure
 
-_commits: set[asyncio.Task[None]] = set()  # the loop holds its tasks only weakly
+# An aborted ack has this many counts, so that whatever still gives one back cannot end it again.
+_NEVER_ENDS = sys.maxsize // 2
 
 
-class Staged(Protocol):
-    """An effect that belongs to a message: made just before its ack, and dropped if it fails."""
+@dataclass(slots=True, eq=False)
+class History:
+    """What is known of a message's earlier deliveries. The redelivery policy keeps it, and the engine reads it."""
 
-    task: str
+    failed_at: float = math.inf  # on the clock of `perf_counter`
+    failure_count: int = 0  # the failures that were its own fault
 
-    def commit(self) -> Awaitable[None]:
-        """Raising fails the message, and `discard` is then called."""
 
-    def discard(self) -> None: ...
+def failure_of(task: str, error: Exception, replaces: Failure | None = None, singled_out: bool = False) -> Failure:
+    permanent, alone = not is_transient(error), not is_shortage(error)
+    return Failure(task, describe(error), permanent, alone, replaces, status_of(error), singled_out)
 
 
 class Ack(ABC):
+    """Nodes call `release`, `fail`, `rest` and `wake` as its events move. The last `release` ends it.
+
+    It then waits for the acks that it follows, commits or discards its staged effects, and calls `_settle`. `abort`
+    cuts that short at any point. Either way `_settle` runs exactly once, and no effect is left staged.
+    """
+
     __slots__ = (
         "_awaited",
+        "_counts",
         "_failures",
         "_followed",
         "_followers",
         "_staged",
         "ended_well",
+        "history",
         "pending",
         "replies",
         "resting",
     )
 
-    def __init__(self, replies: Replies | None) -> None:
+    def __init__(self, replies: Replies | None, history: History | None = None) -> None:
         self.pending = 1
         self.resting = 0  # of the pending events, those that lie in a buffer
         self.replies = replies
+        self.history = history
         self.ended_well: bool | None = None  # how its own events ended; None while some are alive
         self._failures: dict[Failure, None] | None = None
         self._staged: list[Staged] | None = None
         self._followers: list[tuple[Ack, str]] | None = None
         self._followed: set[Ack] | None = None
+        self._counts: dict[Hashable, int] | None = None
         self._awaited = 0
+
+    @property
+    def failed(self) -> bool:
+        return self.ended_well is False
+
+    @property
+    @abstractmethod
+    def abandoned(self) -> bool:
+        """No source waits for it any longer, so its events are not retried."""
+
+    @property
+    @abstractmethod
+    def may_have_come_again(self) -> bool: ...
+
+    def idempotency_key(self) -> IdempotencyKey | None:
+        return None
+
+    def count(self, thing: Hashable) -> int:
+        if self._counts is None:
+            self._counts = {}
+        number = self._counts[thing] = self._counts.get(thing, 0) + 1
+        return number
 
     def release(self, count: int = 1) -> None:
         pending = self.pending = self.pending - count
@@ -81,14 +119,16 @@ class Ack(ABC):
             failure = failure.replaces
 
     def stage(self, effect: Staged) -> None:
-        """Call it while one of this ack's events is being processed."""
-        if self._staged is None:
-            self._staged = []
-        self._staged.append(effect)
+        if self.ended_well is not None:  # an attempt that was cancelled has gone on for a moment
+            self._discard([effect])
+        elif self._staged is None:
+            self._staged = [effect]
+        else:
+            self._staged.append(effect)
 
     def follow(self, writer: "Ack", task: str) -> None:
         """Makes success here wait for, and depend on, the writer's own events. Cycles are harmless."""
-        if writer is self or (self._followed is not None and writer in self._followed):
+        if writer is self or self.ended_well is not None or (self._followed is not None and writer in self._followed):
             return
         if self._followed is None:
             self._followed = set()
@@ -107,6 +147,14 @@ class Ack(ABC):
         """The source messages that this stands for."""
         yield self
 
+    def abort(self) -> None:
+        """Lets go of its effects and followers, whatever is left of its events. A subclass then settles it."""
+        self.pending, self.resting = _NEVER_ENDS, 0
+        self._awaited = _NEVER_ENDS
+        self.ended_well = False
+        self._discard_staged()
+        self._tell_followers()
+
     def _end(self) -> None:
         self.ended_well = not self._failures
         self._followed = None
@@ -117,9 +165,12 @@ class Ack(ABC):
         else:
             self._settle(None)
         if self._followers:
-            followers, self._followers = self._followers, None
-            for follower, task in followers:
-                follower._writer_ended(self.ended_well, task)
+            self._tell_followers()
+
+    def _tell_followers(self) -> None:
+        followers, self._followers = self._followers, None
+        for follower, task in followers or ():
+            follower._writer_ended(bool(self.ended_well), task)
 
     def _writer_ended(self, well: bool, task: str) -> None:
         if not well:
@@ -131,29 +182,48 @@ class Ack(ABC):
 
     def _conclude(self) -> None:
         if self._failures:
-            for effect in self._staged or ():
-                effect.discard()
-            self._settle(max(self._failures, key=lambda failure: (failure.alone, failure.permanent)))
+            self._discard_staged()
+            self._settle(
+                max(self._failures, key=lambda failure: (failure.alone, failure.permanent, failure.singled_out))
+            )
         elif self._staged:
-            commit = asyncio.get_running_loop().create_task(self._commit(self._staged))
-            _commits.add(commit)
-            commit.add_done_callback(_commits.discard)
+            self._supervisor().spawn(self._commit(self._staged))
         else:
             self._settle(None)
 
     async def _commit(self, effects: list[Staged]) -> None:
         failure = None
+        effects.reverse()  # so that each leaves from the end once it is made, and `abort` discards just the rest
+        while effects and failure is None and self._staged is effects:
+            effect = effects[-1]
+            try:
+                await effect.commit()
+            except BaseException as raised:
+                if is_being_cancelled():
+                    raise
+                error = as_exception(raised)
+                permanent = not is_transient(error)
+                failure = Failure(effect.task, describe(error), permanent, alone=permanent)
+                self._log_failure(failure)
+            else:
+                effects.pop()
+        if self._staged is effects:  # else it was aborted meanwhile
+            self._discard_staged()
+            self._settle(failure)
+
+    def _discard_staged(self) -> None:
+        effects, self._staged = self._staged, None
+        self._discard(effects or [])
+
+    def _discard(self, effects: list[Staged]) -> None:
         for effect in effects:
-            if failure is None:
-                try:
-                    await effect.commit()
-                    continue
-                except Exception as error:
-                    permanent = not is_transient(error)
-                    failure = Failure(effect.task, describe(error), permanent, alone=permanent)
-                    self._log_failure(failure)
-            effect.discard()
-        self._settle(failure)
+            try:
+                effect.discard()
+            except BaseException as error:  # what the effect shares with other messages is now in doubt
+                self._supervisor().crash(error)
+
+    @abstractmethod
+    def _supervisor(self) -> Supervisor: ...
 
     @abstractmethod
     def _set_resting(self, resting: bool) -> None:
@@ -164,8 +234,7 @@ class Ack(ABC):
         """Called exactly once, with the worst outcome."""
 
     @abstractmethod
-    def _log_failure(self, failure: Failure) -> None:
-        pass
+    def _log_failure(self, failure: Failure) -> None: ...
 
 
 def _writer_failed(task: str) -> Failure:

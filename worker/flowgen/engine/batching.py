@@ -1,87 +1,31 @@
-"""Runs a buffer: holds events, joins their acks, and flushes before it can stall the flow or spread a failure."""
+"""Runs a buffer: holds events, joins their acks, and flushes before it can stall the flow or fill the memory."""
 
 import asyncio
 import dataclasses
-from collections import deque
+import math
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from time import perf_counter, time_ns
 from typing import Any
 
-from flowgen.engine.acks import Ack
-from flowgen.engine.inlet import Inlet
+from flowgen.api.task import Batcher
+from flowgen.engine.acks import Ack, failure_of
+from flowgen.engine.batch_ack import BatchAck
+from flowgen.engine.entrance import Entrance
 from flowgen.engine.nodes import Node
-from flowgen.engine.replies import Replies
-from flowgen.engine.stats import TaskStats
-from flowgen.engine.task import Batcher
+from flowgen.engine.spans import begin_span, end_span
+from flowgen.engine.splitting import Splitter
+from flowgen.engine.supervisor import Supervisor, as_exception
 from flowgen.events.event import Event, Failure
+from flowgen.events.payloads import Json, Payload
 
 # An event that is filtered above a buffer never tells it so. While that could matter, the buffer looks this often,
 # which keeps the cost out of every other task's path.
 _LOOK_INTERVAL = 0.01
+# What an open batch costs with its timer. Counting it bounds the number of partitions, however small their events.
+_BYTES_PER_PARTITION = 1024
 
 _Key = tuple[str | None, Ack | None]
-
-
-class Batch(Ack):
-    """The ack of a batch. It holds one count of each member's ack for each of its events."""
-
-    __slots__ = ("_members", "_members_rest", "_node", "events", "partition", "reason")
-
-    def __init__(self, node: "BatchNode", events: list[Event], partition: str | None, reason: str) -> None:
-        self._node = node
-        self.events = events
-        self.partition = partition
-        self.reason = reason
-        self._members_rest = False
-        self._members: dict[Ack, int] = {}
-        for event in events:
-            self._members[event.ack] = self._members.get(event.ack, 0) + 1
-        # A caller must not be sent a result that was made from other callers' data.
-        replies = events[0].ack.replies if len(self._members) == 1 else None
-        super().__init__(replies and Replies(replies.caller))
-
-    def messages(self) -> Iterator[Ack]:
-        for member in self._members:
-            yield from member.messages()
-
-    def _set_resting(self, resting: bool) -> None:
-        # Telling the members takes a pass over all of them, so a rest that ends within this turn is not passed on.
-        if resting:
-            asyncio.get_running_loop().call_soon(self._rest_members)
-        elif self._members_rest:
-            self._members_rest = False
-            for member, count in self._members.items():
-                member.wake(count)
-
-    def _rest_members(self) -> None:
-        if self.pending and self.pending == self.resting and not self._members_rest:
-            self._members_rest = True
-            for member, count in self._members.items():
-                member.rest(count)
-
-    def _settle(self, failure: Failure | None) -> None:
-        if failure is not None and len(self._members) > 1:
-            if failure.permanent:
-                self._split()
-                return
-            failure = dataclasses.replace(failure, alone=False)
-        for member, count in self._members.items():
-            if failure is not None:
-                member.fail(failure)
-            elif self.replies is not None and member.replies is not None:
-                self.replies.pass_to(member.replies, self.events[0].position)
-            member.release(count)
-
-    def _split(self) -> None:
-        members = list(self._members)
-        first_half = set(members[: len(members) // 2])
-        halves: tuple[list[Event], list[Event]] = ([], [])
-        for event in self.events:
-            halves[event.ack not in first_half].append(event)
-        self._node.try_again([Batch(self._node, half, self.partition, self.reason) for half in halves])
-
-    def _log_failure(self, failure: Failure) -> None:
-        self._node.context.log.error("Task failed", task=failure.task, error=failure.message)
 
 
 @dataclasses.dataclass(slots=True)
@@ -89,61 +33,61 @@ class _Filling:
     events: list[Event]
     timer: asyncio.TimerHandle
     began: float
+    bytes: int = 0
 
 
 class BatchNode(Node):
     """It has one slot, which is taken while a batch waits for the next task."""
 
-    def __init__(self, task: Batcher[Any], stats: TaskStats) -> None:
-        super().__init__(task.context, stats, slots=1)
+    def __init__(self, task: Batcher[Any], supervisor: Supervisor) -> None:
+        super().__init__(task, supervisor, slots=1)
         self.task = task
-        self.inlets: list[Inlet] = []
+        self.entrances: list[Entrance] = []
         self.ancestors: list[Node] = []
+        self.max_bytes: float = math.inf
         self.holding = 0
-        self._filling: dict[_Key, _Filling] = {}
-        self._outgoing: deque[Event] = deque()
+        self.splitter = Splitter(task.context.log, self._try_again)
+        self._sent: set[BatchAck] = set()
+        self._bytes = 0
+        self._filling: OrderedDict[_Key, _Filling] = OrderedDict()  # oldest first
+        self._outgoing: deque[BatchAck] = deque()
         self._next_look: asyncio.Handle | None = None
         self._look_is_due = False
-        self._aborted = False
-        self._loop = asyncio.get_running_loop()
 
     def start(self, event: Event) -> None:
         if event.failure is None:
             self.stats.received += 1
             try:
-                partition = self.task.admit(event)
-            except Exception as error:
-                event = self.as_failed(event, error)
+                partition, size = self.task.admit(event), event.payload.size()
+                hash(partition)
+            except BaseException as error:
+                event = self.as_failed(event, as_exception(error))
             else:
-                self._add(event, partition)
+                self._add(event, partition, size)
                 return
         if not self.pass_on_failed(event, self):
             self.free -= 1
 
     def taken(self) -> None:
         while self._outgoing:
-            if not self.send(self._outgoing.popleft(), self):
+            if not self._send_batch(self._outgoing.popleft()):
                 return
         super().taken()
 
     def held(self) -> Iterator[Ack]:
         for filling in self._filling.values():
             yield from (event.ack for event in filling.events)
-        yield from (event.ack for event in self._outgoing)
+        yield from self._outgoing
 
     def abort(self) -> None:
-        self._aborted = True
+        super().abort()
         for filling in self._filling.values():
             filling.timer.cancel()
         self._filling.clear()
         self._outgoing.clear()
-        self.waiting.clear()
-        self.holding = 0
-
-    def try_again(self, batches: list[Batch]) -> None:
-        # They go ahead of newer batches. The ack that calls this may be deep inside another task's call.
-        self._outgoing.extendleft(reversed([self._event_of(batch) for batch in batches]))
-        self._loop.call_soon(self._send_outgoing)
+        self.holding = self._bytes = 0
+        while self._sent:
+            self._sent.pop().abort()
 
     def look_soon(self) -> None:
         """Asks it to see whether anything more can reach it."""
@@ -151,46 +95,87 @@ class BatchNode(Node):
             if self._next_look is not None:
                 self._next_look.cancel()
             self._look_is_due = True
-            self._next_look = self._loop.call_soon(self._look)
+            self._next_look = self.supervisor.soon(self._look)
 
-    def _add(self, event: Event, partition: str | None) -> None:
+    def batch_ended(self, batch: BatchAck, failure: Failure | None) -> None:
+        self._sent.remove(batch)
+        self.splitter.batch_ended(batch, failure)
+
+    def _add(self, event: Event, partition: str | None, size: int) -> None:
         task = self.task
+        # Batches are sent only once this event is in its place, since sending may bring in the next one.
+        while self._bytes + size > self.max_bytes and self._filling:
+            self._close(next(iter(self._filling)), "source_full")
         key = (partition, event.ack if task.per_message else None)
         filling = self._filling.get(key)
         if filling is None:
-            timer = self._loop.call_later(task.timeout, self._flush, key, "timeout")
+            timer = self.supervisor.later(task.timeout, self._flush, key, "timeout")
             filling = self._filling[key] = _Filling([], timer, perf_counter())
+            size += _BYTES_PER_PARTITION if len(self._filling) > 1 else 0
         filling.events.append(event)
+        filling.bytes += size
+        self._bytes += size
         self.holding += 1
         event.ack.rest()
         if len(filling.events) >= task.size:
-            self._flush(key, "size")
+            self._close(key, "size")
         elif task.per_message or self._sources_are_stopped():
             self.look_soon()
+        if self._outgoing:
+            self._send_outgoing()
 
     def _flush(self, key: _Key, reason: str) -> None:
+        if key in self._filling:  # sending an earlier batch may have filled this one
+            self._close(key, reason)
+            self._send_outgoing()
+
+    def _close(self, key: _Key, reason: str) -> None:
         filling = self._filling.pop(key)
         filling.timer.cancel()
         self.holding -= len(filling.events)
+        self._bytes -= filling.bytes
         self.stats.observe(perf_counter() - filling.began)
         for event in filling.events:
             event.ack.wake()
-        self._outgoing.append(self._event_of(Batch(self, filling.events, key[0], reason)))
-        self._send_outgoing()
+        self._outgoing.append(BatchAck(self, filling.events, key[0], reason))
 
-    def _event_of(self, batch: Batch) -> Event:
-        task = self.task
-        self.stats.emitted += 1
-        payload = task.combine(batch.events, batch.partition, batch.reason)
-        return Event(payload, task.name, None, batch.events[0].meta, time_ns() // 1000, task.origin, batch)
+    def _try_again(self, batches: list[BatchAck]) -> None:
+        # They go ahead of newer batches. The ack that calls this may be deep inside another task's call.
+        self._outgoing.extendleft(reversed(batches))
+        self.supervisor.soon(self._send_outgoing)
 
     def _send_outgoing(self) -> None:
-        while self._outgoing and self.free and not self._aborted:
-            if not self.send(self._outgoing.popleft(), self):
+        while self._outgoing and self.free:
+            if not self._send_batch(self._outgoing.popleft()):
                 self.free -= 1
 
+    def _send_batch(self, batch: BatchAck) -> bool:
+        task, first = self.task, batch.events[0]
+        self._sent.add(batch)
+        # A batch goes on in the trace of its first event, and is linked to the others.
+        span, meta = (
+            begin_span(self.context, first.meta, others=batch.events[1:])
+            if self.context.flow.tracer
+            else (None, first.meta)
+        )
+        end_span(self.context, span)
+        event = Event(Json(None), task.name, None, meta, time_ns() // 1000, task.origin, batch)
+        try:
+            event.payload = task.combine(batch.events, batch.partition, batch.reason)
+            if not isinstance(event.payload, Payload):
+                raise TypeError(f"combine returned {type(event.payload).__name__}")
+        except BaseException as raised:
+            error = as_exception(raised)
+        else:
+            self.stats.emitted += 1
+            return self.send(event, self)
+        # There is no event that a handler could be given.
+        self.record_failure(event, failure_of(task.name, error), error, attempts=1)
+        batch.release()
+        return True
+
     def _sources_are_stopped(self) -> bool:
-        return all(inlet.exhausted or inlet.full for inlet in self.inlets)
+        return all(entrance.is_stopped for entrance in self.entrances)
 
     def _look(self) -> None:
         self._look_is_due = False
@@ -198,11 +183,11 @@ class BatchNode(Node):
         if self.task.per_message:
             self._flush_completed()
         if self._sources_are_stopped() and self._nothing_can_arrive():
-            reason = "shutdown" if all(inlet.exhausted for inlet in self.inlets) else "source_full"
+            reason = "shutdown" if all(entrance.exhausted for entrance in self.entrances) else "source_full"
             for key in list(self._filling):
                 self._flush(key, reason)
         if self._filling and self._next_look is None and (self.task.per_message or self._sources_are_stopped()):
-            self._next_look = self._loop.call_later(_LOOK_INTERVAL, self._look)
+            self._next_look = self.supervisor.later(_LOOK_INTERVAL, self._look)
 
     def _flush_completed(self) -> None:
         coming = set(self._coming())
@@ -215,12 +200,9 @@ class BatchNode(Node):
 
     def _coming(self) -> Iterator[Ack]:
         for node in (self, *self.ancestors):
-            yield from (event.ack for event, _ in node.waiting)
+            yield from node.arriving()
         for node in self.ancestors:
             yield from node.held()
 
     def _nothing_can_arrive(self) -> bool:
-        # A full window opens again when one of its moving messages settles, so that is worth waiting for.
-        if any(inlet.queued or (inlet.moving and not inlet.exhausted) for inlet in self.inlets):
-            return False
-        return next(self._coming(), None) is None
+        return not any(entrance.may_send_more for entrance in self.entrances) and next(self._coming(), None) is None

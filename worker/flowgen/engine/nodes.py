@@ -7,20 +7,21 @@ started, or put in the waiting place. If it was not, the sender keeps its slot u
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import Any
 
-from flowgen.engine.acks import Ack
-from flowgen.engine.context import TaskContext
-from flowgen.engine.stats import TaskStats
-from flowgen.errors import FlowgenError, describe, is_transient
+from flowgen.api.context import TaskContext
+from flowgen.api.task import Task
+from flowgen.engine.acks import Ack, failure_of
+from flowgen.engine.preloading import Preloader, Sender
+from flowgen.engine.supervisor import Supervisor
+from flowgen.errors import FlowgenError
+from flowgen.events import templates
 from flowgen.events.event import Event, Failure
+from flowgen.events.payloads import Json
+from flowgen.settings import per_event_templates
 
 # How long a run of inline work may keep the event loop to itself.
 TIME_SLICE = 0.005
-
-
-class Sender(Protocol):
-    def taken(self) -> None: ...
 
 
 class _Countdown:
@@ -41,40 +42,56 @@ class _Countdown:
 class Outlet:
     """The sending side, which sources and processors share."""
 
-    def __init__(self, context: TaskContext, stats: TaskStats) -> None:
+    def __init__(self, context: TaskContext, supervisor: Supervisor) -> None:
         self.context = context
-        self.stats = stats
+        self.stats = context.stats
+        self.supervisor = supervisor
         self.children: list[Node] = []
         self.send: Callable[[Event, Sender], bool] = self._end_at_leaf
+        self._replying = Preloader(supervisor, _preload_reply, self._reply)
 
     def connect(self, child: "Node") -> None:
         self.children.append(child)
-        self.send = child.offer if len(self.children) == 1 else self._fan_out
+        self.send = child.receive if len(self.children) == 1 else self._fan_out
 
     def _end_at_leaf(self, event: Event, sender: Sender) -> bool:
         ack = event.ack
-        if ack.replies is not None and event.failure is None:
-            ack.replies.add(self.context.origin.task_id, event.position, event.payload)
-        ack.release()
+        if ack.replies is None or event.failure is not None:
+            ack.release()
+            return True
+        return self._reply(event, sender) if type(event.payload) is Json else self._replying.offer(event, sender)
+
+    def _reply(self, event: Event, sender: Sender) -> bool:
+        event.ack.replies.add(self.context.origin.task_id, event.position, event.payload)
+        event.ack.release()
         return True
 
     def _fan_out(self, event: Event, sender: Sender) -> bool:
         event.ack.pending += len(self.children) - 1
         countdown = _Countdown(sender)
         for child in self.children:
-            if not child.offer(event, countdown):
+            if not child.receive(event, countdown):
                 countdown.branches += 1
         return not countdown.branches
 
 
 class Node(Outlet, ABC):
-    def __init__(self, context: TaskContext, stats: TaskStats, slots: int) -> None:
-        super().__init__(context, stats)
+    """Its parents call `receive`, which leads to `start` once a slot is free. Its children call `taken`.
+
+    `start` lets no error of the task's own code escape. Any other is the engine's, and restarts the flow.
+    """
+
+    def __init__(self, task: Task[Any], supervisor: Supervisor, slots: int) -> None:
+        super().__init__(task.context, supervisor)
         self.slots = self.free = slots
         # The first is in the waiting place. The others are still in their senders' slots.
         self.waiting: deque[tuple[Event, Sender]] = deque()
         self.failures_matter_below = True
         self._pumping = False
+        self._preloader = Preloader(supervisor, lambda event: self._preload(task, event), self.offer)
+        self._renders_data = any(map(templates.reads_data, per_event_templates(task.config)))
+        preloads = self._renders_data or type(task).preload is not Task.preload
+        self.receive: Callable[[Event, Sender], bool] = self._preloader.offer if preloads else self.offer
 
     @abstractmethod
     def start(self, event: Event) -> None:
@@ -84,9 +101,14 @@ class Node(Outlet, ABC):
     def held(self) -> Iterator[Ack]:
         """The acks of the events from which it may still emit."""
 
-    @abstractmethod
+    def arriving(self) -> Iterator[Ack]:
+        """The acks of the events that it has been sent, and has not begun."""
+        return (event.ack for line in (self.waiting, self._preloader.line) for event, _ in line)
+
     def abort(self) -> None:
-        """Drops its work unsettled, when there is no time left to drain."""
+        """Drops its work, when there is no time left to drain. The graph then aborts the messages."""
+        self.waiting.clear()
+        self._preloader.line.clear()
 
     def offer(self, event: Event, sender: Sender) -> bool:
         if self.free > 0 and not self.waiting:
@@ -113,6 +135,11 @@ class Node(Outlet, ABC):
         for sender in freed:
             sender.taken()
 
+    def _preload(self, task: Task[Any], event: Event) -> None:
+        if self._renders_data:
+            event.payload.view()
+        task.preload(event.payload)
+
     def is_waiting(self, event: Event) -> bool:
         return any(queued is event for queued, _ in self.waiting)
 
@@ -129,9 +156,19 @@ class Node(Outlet, ABC):
         event.ack.release()
         return True
 
-    def as_failed(self, event: Event, error: Exception, attempts: int = 1) -> Event:
+    def as_failed(self, event: Event, error: Exception, attempts: int = 1, singled_out: bool = False) -> Event:
         """Logs the failure, and returns the input marked with it."""
-        failure = Failure(self.context.name, describe(error), not is_transient(error), replaces=event.failure)
+        failure = failure_of(self.context.name, error, event.failure, singled_out)
+        self.record_failure(event, failure, error, attempts)
+        failed = event.copy()
+        failed.failure = failure
+        failed.meta = {**event.meta, "failed_task": failure.task}
+        if not _flow_has_set_failure(event.meta):
+            status = {} if failure.status is None else {"status": failure.status}
+            failed.meta["failure"] = {"task": failure.task, "transient": not failure.permanent, **status}
+        return failed
+
+    def record_failure(self, event: Event, failure: Failure, error: Exception, attempts: int) -> None:
         self.stats.failed += 1
         self.stats.last_error = failure.message
         self.context.log.error(
@@ -142,7 +179,18 @@ class Node(Outlet, ABC):
             exc_info=None if isinstance(error, FlowgenError | OSError) else error,
         )
         event.ack.fail(failure)
-        failed = event.copy()
-        failed.failure = failure
-        failed.meta = {**event.meta, "failed_task": failure.task}
-        return failed
+
+
+def _flow_has_set_failure(meta: dict[str, Any]) -> bool:
+    """An earlier failure's `meta.failure` is ours to replace. It has been through scripts, so only its shape tells."""
+    if "failure" not in meta:
+        return False
+    value = meta["failure"]
+    is_ours = type(value) is dict and value.keys() - {"status"} == {"task", "transient"}
+    return not (is_ours and value["task"] == meta.get("failed_task"))
+
+
+def _preload_reply(event: Event) -> None:
+    event.payload.json()
+    if event.ack.replies.caller is not None:  # such callers are sent the view
+        event.payload.view()

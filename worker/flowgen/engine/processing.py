@@ -7,23 +7,30 @@ from time import perf_counter
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
+from flowgen.api.deferred import Deferred
+from flowgen.api.retry import LONGEST_WAIT
+from flowgen.api.stats import SHORTEST
+from flowgen.api.task import Outputs, Processor, Result
 from flowgen.engine.acks import Ack
 from flowgen.engine.nodes import TIME_SLICE, Node
-from flowgen.engine.retry import LONGEST_WAIT
-from flowgen.engine.stats import TaskStats
-from flowgen.engine.task import Later, Outputs, Processor, Result
-from flowgen.errors import TransientError, describe, is_transient
-from flowgen.events.event import Event
+from flowgen.engine.supervisor import Supervisor, as_exception
+from flowgen.errors import PermanentError, TransientError, describe, is_transient
+from flowgen.events.event import Event, Failure
+
+_END: Any = object()
 
 
 class ProcessorNode(Node):
-    def __init__(self, task: Processor[Any], stats: TaskStats) -> None:
-        super().__init__(task.context, stats, task.config.slots())
+    def __init__(self, task: Processor[Any], supervisor: Supervisor) -> None:
+        super().__init__(task, supervisor, task.config.slots())
         self.task = task
         self.process = task.process
-        self.jobs: set[Job] = set()
+        self.jobs: dict[Event, Job] = {}
+        self.kept = task.context.kept
 
     def start(self, event: Event) -> None:
+        if self.jobs and event in self.jobs:  # two parents have sent the very same event
+            event = event.copy()
         stats = self.stats
         if event.failure is not None:
             if self.task.takes_failed:
@@ -34,94 +41,174 @@ class ProcessorNode(Node):
             return
         stats.received += 1
         began = perf_counter()
+        output: Any
         try:
             output = self.process(event)
-        except Exception as error:
-            Job(self, event, began).fail(error)
-            return
-        if type(output) is Event:
-            stats.observe(perf_counter() - began)
+        except BaseException as error:
+            output = _Raised(error)
+        if type(output) is Event and output.ack is event.ack and not self.kept:
+            # This is `stats.observe`, whose call would cost a tenth of the hop.
+            if (seconds := perf_counter() - began) <= SHORTEST:
+                stats.seconds += seconds
+                stats.durations[0] += 1
+            else:
+                stats.observe(seconds)
             stats.emitted += 1
             if not self.send(output, self):
                 self.free -= 1
-        elif output is None:
+        elif output is None and not self.kept:
             stats.observe(perf_counter() - began)
             stats.filtered += 1
             event.ack.release()
-        elif type(output) is Later:
-            output.job = Job(self, event, began)
+        elif type(output) is Deferred and output.result is None and output.waiter is None:
+            output.waiter = Job(self, event, began)
         else:
             Job(self, event, began).follow(output)
 
     def held(self) -> Iterator[Ack]:
-        return (job.event.ack for job in self.jobs)
+        return (event.ack for event in self.jobs)
 
     def abort(self) -> None:
-        self.waiting.clear()
-        for job in self.jobs:
+        super().abort()
+        for job in list(self.jobs.values()):
             job.abort()
-        self.jobs.clear()
+
+
+class _Raised:
+    """Carries an error out of its `except` block, or it would become the context of the errors of all tasks below."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = as_exception(error)
 
 
 class Job:
-    """An event that holds a slot across turns of the event loop, retries included."""
+    """An event that holds a slot across turns of the event loop, retries included.
 
-    __slots__ = ("_attempts", "_began", "_emitted", "_outputs", "_pending", "_room", "event", "node")
+    It ends exactly once: by `succeed`, by `fail` after the last attempt, by `give_up` or by `abort`. All but the last
+    free its slot and give back its count of the ack. Whatever its task still reports after that is ignored.
+    """
+
+    __slots__ = ("_outputs", "_pending", "_room", "attempts", "began", "emitted", "ended", "event", "node", "waits")
 
     def __init__(self, node: ProcessorNode, event: Event, began: float) -> None:
         self.node = node
         self.event = event
-        self._began = began
-        self._attempts = 1
-        self._emitted = 0
+        self.began = began
+        self.attempts = 1
+        self.emitted = 0
+        self.ended = False
+        self.waits = False  # for its next attempt
         self._pending: asyncio.Handle | asyncio.Task[None] | None = None
-        self._outputs: Iterator[Event] | None = None
+        self._outputs: Iterator[Event | None] | None = None
         self._room: asyncio.Future[None] | None = None
         node.free -= 1
-        node.jobs.add(self)
+        node.jobs[event] = self
+
+    @property
+    def singled_out(self) -> bool:
+        """Whether its task was shown to work for other messages before the attempt that last failed or hangs."""
+        return False
 
     def attempt(self) -> None:
+        self.waits = False
+        result: Result | _Raised
         try:
             result = self.node.process(self.event)
-        except Exception as error:
-            self.fail(error)
-        else:
-            self.follow(result)
+        except BaseException as error:
+            result = _Raised(error)
+        self.follow(result)
 
-    def follow(self, result: Result) -> None:
+    def follow(self, result: Result | _Raised) -> None:
         if type(result) is Event or result is None:
             self.succeed(result)
-        elif type(result) is Later:
-            result.job = self
         elif isinstance(result, CoroutineType):
-            self._pending = asyncio.get_running_loop().create_task(self._await(result))
+            self._pending = self.node.supervisor.loop.create_task(self._await(result))
+        elif isinstance(result, _Raised):
+            self.fail(result.error)
+        elif isinstance(result, Deferred):
+            if result.waiter is not None:
+                self.fail(PermanentError("the task returned a Deferred that it had returned before"))
+            elif result.result is None:
+                result.waiter = self
+            else:
+                self.resolve(*result.result)
         elif isinstance(result, Iterator):
             self._outputs = result
             self._stream()
         elif isinstance(result, AsyncIterator):
-            self._pending = asyncio.get_running_loop().create_task(self._stream_async(result))
+            self._pending = self.node.supervisor.loop.create_task(self._stream_async(result))
         else:
-            self.fail(TypeError(f"process returned {type(result).__name__}"))
+            self.fail(_not_an_output(result))
+
+    def resolve(self, output: Event | None, error: BaseException | None) -> None:
+        try:
+            if error is None:
+                self.succeed(output)
+            else:
+                self.fail(as_exception(error))
+        except BaseException as fault:
+            self.node.supervisor.crash(fault)
+
+    def orphan(self) -> None:
+        if not self.ended:
+            supervisor = self.node.supervisor
+            error = TransientError("the task dropped its Deferred without settling it")
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                supervisor.loop.call_soon_threadsafe(supervisor.call, self.fail, error)
+
+    def succeed(self, output: Event | None) -> None:
+        if self.ended:
+            return
+        node, event = self.node, self.event
+        if output is not None and (type(output) is not Event or output.ack is not event.ack):
+            self.fail(_not_an_output(output))
+            return
+        self._end(None)
+        if event.failure is not None and (output is None or output.failure is None):
+            event.ack.forgive(event.failure)
+        if output is None:
+            node.stats.filtered += not self.emitted
+            event.ack.release()
+            node.taken()
+        else:
+            node.stats.emitted += 1
+            if node.send(output, node):
+                node.taken()
 
     def fail(self, error: Exception) -> None:
-        node = self.node
-        if self not in node.jobs:
+        if self.ended:
             return
+        node = self.node
         self._outputs = None
         retry = node.task.config.retry
-        if is_transient(error) and retry.allows_another(self._attempts):
+        if not is_transient(error) or not retry.allows_another(self.attempts):
+            self._end(error)
+            if node.pass_on_failed(node.as_failed(self.event, error, self.attempts, self.singled_out), node):
+                node.taken()
+        elif self.event.ack.abandoned:
+            self.give_up(describe(error))
+        else:
             asked = min(error.retry_after, LONGEST_WAIT) if isinstance(error, TransientError) else 0.0
-            wait = max(retry.wait_after(self._attempts), asked)
+            wait = max(retry.wait_after(self.attempts), asked)
             node.stats.retries += 1
             node.stats.last_error = describe(error)
-            node.context.log.warning("Retrying", error=describe(error), attempt=self._attempts, wait=f"{wait:.2f}s")
-            self._attempts += 1
-            self._pending = asyncio.get_running_loop().call_later(wait, self.attempt)
-            return
-        node.jobs.remove(self)
-        node.stats.observe(perf_counter() - self._began)
-        if node.pass_on_failed(node.as_failed(self.event, error, self._attempts), node):
-            node.taken()
+            node.context.log.warning("Retrying", error=describe(error), attempt=self.attempts, wait=f"{wait:.2f}s")
+            self.attempts += 1
+            self.waits = True
+            self._pending = node.supervisor.later(wait, self.attempt)
+
+    def give_up(self, why: str) -> None:
+        """For an event whose source no longer waits for it. No handler sees it, since it has not had all its tries."""
+        if not self.ended:
+            self._cancel()
+            self._end(TransientError(why))
+            self.event.ack.fail(Failure(self.node.context.name, why, permanent=False, alone=False))
+            self.event.ack.release()
+            self.node.taken()
+
+    def abort(self) -> None:
+        self._cancel()
+        self._end(TransientError("the flow stopped"))
 
     def taken(self) -> None:
         """The next task took the output that this job was streaming."""
@@ -130,91 +217,97 @@ class Job:
         elif not self._room.done():
             self._room.set_result(None)
 
-    def abort(self) -> None:
+    def _end(self, error: Exception | None) -> None:
+        node = self.node
+        self.ended = True
+        del node.jobs[self.event]
+        if node.kept:
+            node.kept.pop(self.event, None)
+        node.stats.observe(perf_counter() - self.began)
+
+    def _cancel(self) -> None:
         self._outputs = None
         if self._pending is not None:
             self._pending.cancel()
 
-    def succeed(self, output: Event | None) -> None:
-        node, event = self.node, self.event
-        try:
-            node.jobs.remove(self)
-        except KeyError:  # aborted
-            return
-        node.stats.observe(perf_counter() - self._began)
-        if event.failure is not None and (output is None or output.failure is None):
-            event.ack.forgive(event.failure)
-        if output is None:
-            node.stats.filtered += not self._emitted
-            event.ack.release()
-            node.taken()
-        else:
-            node.stats.emitted += 1
-            if node.send(output, node):
-                node.taken()
-
     async def _await(self, coroutine: Coroutine[Any, Any, Outputs]) -> None:
+        result: Outputs | _Raised
         try:
             result = await coroutine
-        except Exception as error:
-            self.fail(error)
-        except asyncio.CancelledError:
-            self._fail_if_cancelled_from_within()
-        else:
-            self.follow(result)
+        except BaseException as error:
+            if self.ended or isinstance(error, GeneratorExit):
+                return
+            result = _Raised(error)
+        self._pending = None
+        if not self.ended:
+            self.node.supervisor.call(self.follow, result)
 
     def _stream(self) -> None:
-        outputs = self._outputs
-        if outputs is None:  # aborted
-            return
         yield_at = perf_counter() + TIME_SLICE
-        while True:
+        while (outputs := self._outputs) is not None:
+            output: Any
             try:
-                output = next(outputs, None)
-            except Exception as error:
-                self.fail(error)
-                return
-            if output is None:
+                output = next(outputs, _END)
+            except BaseException as error:
+                output = _Raised(error)
+            if type(output) is Event and output.ack is self.event.ack:
+                if not self._emit(output):
+                    return
+            elif output is _END:
                 self.succeed(None)
                 return
-            if not self._emit(output):
+            elif output is not None:
+                self.fail(output.error if type(output) is _Raised else _not_an_output(output))
                 return
             if perf_counter() > yield_at:
-                self._pending = asyncio.get_running_loop().call_soon(self._stream)
+                self._pending = self.node.supervisor.soon(self._stream)
                 return
 
-    async def _stream_async(self, outputs: AsyncIterator[Event]) -> None:
+    async def _stream_async(self, outputs: AsyncIterator[Event | None]) -> None:
         closing = contextlib.aclosing(outputs) if isinstance(outputs, AsyncGeneratorType) else contextlib.nullcontext()
+        result = None
         try:
             async with closing:
+                await self._emit_all(outputs)
+        except BaseException as error:
+            if self.ended or isinstance(error, GeneratorExit):
+                return
+            result = _Raised(error)
+        self._pending = None
+        self.node.supervisor.call(self.follow, result)
+
+    async def _emit_all(self, outputs: AsyncIterator[Event | None]) -> None:
+        supervisor = self.node.supervisor
+        yield_at = perf_counter() + TIME_SLICE
+        async for output in outputs:
+            if self.ended:
+                return
+            if output is not None and (type(output) is not Event or output.ack is not self.event.ack):
+                raise _not_an_output(output)
+            try:
+                was_taken = output is None or self._emit(output)
+            except BaseException as fault:  # it is not this task's
+                supervisor.crash(fault)
+                was_taken = False
+            if not was_taken:
+                self._room = supervisor.loop.create_future()
+                await self._room
+                self._room = None
+            elif perf_counter() > yield_at:
+                await asyncio.sleep(0)
                 yield_at = perf_counter() + TIME_SLICE
-                async for output in outputs:
-                    if not self._emit(output):
-                        self._room = asyncio.get_running_loop().create_future()
-                        await self._room
-                        self._room = None
-                    elif perf_counter() > yield_at:
-                        await asyncio.sleep(0)
-                        yield_at = perf_counter() + TIME_SLICE
-        except Exception as error:
-            self.fail(error)
-        except asyncio.CancelledError:
-            self._fail_if_cancelled_from_within()
-        else:
-            self.succeed(None)
 
     def _emit(self, output: Event) -> bool:
         ack = self.event.ack
         ack.pending += 1
         if ack.replies is not None:
-            output.position = (*self.event.position, self._emitted)
-        self._emitted += 1
+            output.position = (*self.event.position, self.emitted)
+        self.emitted += 1
         self.node.stats.emitted += 1
         return self.node.send(output, self)
 
-    def _fail_if_cancelled_from_within(self) -> None:
-        # A client library that cancels its own future must not leave the event holding its slot for ever.
-        task = asyncio.current_task()
-        if task is not None and task.cancelling():
-            raise asyncio.CancelledError
-        self.fail(TransientError("the operation was cancelled"))
+
+def _not_an_output(value: object) -> PermanentError:
+    if isinstance(value, Event):
+        return PermanentError("the task gave an event that it made from another message's; use output(event, ...)")
+    return PermanentError(f"the task gave {type(value).__name__} where an event belongs")

@@ -1,15 +1,12 @@
 """What passes between tasks."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
 from flowgen.events import json_codec
 from flowgen.events.payloads import Payload
-
-if TYPE_CHECKING:
-    from flowgen.engine.acks import Ack
 
 EVENT_KEYS = ("data", "subject", "id", "timestamp", "task_id", "task_type", "meta", "error")
 
@@ -30,6 +27,12 @@ class Failure:
     alone: bool = True
     # The failure that a handler was working on when it failed in turn.
     replaces: "Failure | None" = None
+    status: int | None = None  # what the service answered
+    # The task was at work for other messages between this one's failures, so this was no outage.
+    singled_out: bool = False
+    timed_out: bool = False
+    # It timed out in a task that would have gone on trying.
+    cut_short: bool = False
 
 
 class Event:
@@ -45,7 +48,7 @@ class Event:
         meta: dict[str, Any],
         timestamp: int,
         origin: Origin,
-        ack: "Ack",
+        ack: Any,
         position: tuple[int, ...] = (),
         failure: Failure | None = None,
     ) -> None:
@@ -55,7 +58,7 @@ class Event:
         self.meta = meta
         self.timestamp = timestamp  # Unix microseconds
         self.origin = origin
-        self.ack = ack
+        self.ack = ack  # the engine's own; a task asks its context about the event's message
         self.position = position  # its index at each task that emitted many; orders the replies to a caller
         self.failure = failure
 

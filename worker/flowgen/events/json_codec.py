@@ -5,7 +5,7 @@ run of digits takes the slower parser of the standard library.
 """
 
 import json
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import orjson
@@ -59,7 +59,10 @@ def pretty(value: Any) -> str:
 
 def exact_float(digits: str) -> float | Decimal:
     number = float(digits)
-    exact = Decimal(digits)
+    try:
+        exact = Decimal(digits)
+    except InvalidOperation:
+        raise InvalidJson("a number in the JSON has an exponent that is out of range") from None
     return number if Decimal(repr(number)) == exact else exact
 
 

@@ -10,6 +10,10 @@ if TYPE_CHECKING:
 
 _UNREAD: Any = object()
 _ORJSON_BUFFER_BYTES = 8192
+# Past these, turning data into its view or its JSON text takes more than a few milliseconds.
+_SLOW_CELLS = 4096
+_SLOW_TYPED_BYTES = 64 * 2**10
+_SLOW_TEXT_BYTES = 2**20
 
 
 class Payload:
@@ -36,6 +40,14 @@ class Payload:
                 text = bytes(memoryview(text))  # or each event in a buffer would hold all of orjson's spare room
             self._text = text
         return text
+
+    def size(self) -> int:
+        """The bytes that it holds, for budgets."""
+        return len(self._text or self.json())
+
+    def is_slow_to_read(self) -> bool:
+        """Whether `view` and `json` should first be called on a thread."""
+        return False
 
     def _read(self) -> Any:
         raise NotImplementedError
@@ -69,23 +81,44 @@ class Partial(Json):
 
 
 class Batch(Json):
-    """A buffer's output that remembers its Arrow and Avro events, whose types the JSON text does not show."""
+    """A buffer's output. It keeps its events' payloads apart, and joins them only for a task that wants the whole."""
 
-    __slots__ = ("facts", "parts")
+    __slots__ = ("_size", "facts", "is_typed", "parts")
 
     def __init__(self, parts: list[Payload], facts: dict[str, Any]) -> None:
         super().__init__()
         self.parts = parts
         self.facts = facts
+        # Whether some part is Arrow or Avro, whose types the JSON text does not show.
+        self.is_typed: bool = any(type(part) is not Json and _is_typed(part) for part in parts)
+        self._size: int | None = None
 
     def json(self) -> bytes:
         if self._text is None:
-            items = b",".join([part.json() for part in self.parts])
-            self._text = b'{"batch":[%b],%b' % (items, json_codec.dumps(self.facts)[1:])
+            pieces = [b","] * (2 * len(self.parts) + 1)
+            pieces[1::2] = [part.json() for part in self.parts]
+            pieces[0], pieces[-1] = b'{"batch":[', b"]," + json_codec.dumps(self.facts)[1:]
+            self._text = b"".join(pieces)
         return self._text
 
+    def size(self) -> int:
+        if self._size is None:
+            self._size = sum([part.size() for part in self.parts])
+        return self._size
+
+    def is_slow_to_read(self) -> bool:
+        if self.is_typed:
+            return self.size() > _SLOW_TYPED_BYTES or any(part.is_slow_to_read() for part in self.parts)
+        return self.size() > _SLOW_TEXT_BYTES
+
     def _read(self) -> Any:
+        if self.is_slow_to_read():  # the parser keeps the GIL, so one long call would stall the loop from any thread
+            return {"batch": [json_codec.loads(part.json()) for part in self.parts], **self.facts}
         return json_codec.loads(self.json())
+
+
+def _is_typed(part: Payload) -> bool:
+    return part.is_typed if isinstance(part, Batch) else isinstance(part, Arrow | Avro)
 
 
 class Bytes(Payload):
@@ -95,6 +128,9 @@ class Bytes(Payload):
     def __init__(self, content: bytes) -> None:
         super().__init__()
         self.content = content
+
+    def size(self) -> int:
+        return len(self.content)
 
     def _read(self) -> str:
         return base64.b64encode(self.content).decode()
@@ -116,6 +152,12 @@ class Arrow(Payload):
     def __init__(self, batch: "pyarrow.RecordBatch") -> None:
         super().__init__()
         self.batch = batch
+
+    def size(self) -> int:
+        return int(self.batch.nbytes)
+
+    def is_slow_to_read(self) -> bool:
+        return bool(self.batch.num_rows * self.batch.num_columns > _SLOW_CELLS or self.size() > _SLOW_TYPED_BYTES)
 
     def _read(self) -> Any:
         from flowgen.events import arrow_view
@@ -141,6 +183,12 @@ class Avro(Payload):
         super().__init__()
         self.schema = schema
         self.datum = datum
+
+    def size(self) -> int:
+        return len(self.datum)
+
+    def is_slow_to_read(self) -> bool:
+        return len(self.datum) > _SLOW_TYPED_BYTES
 
     def _read(self) -> Any:
         from flowgen.events import avro_view

@@ -66,7 +66,9 @@ def _already_arrow(payload: Payload) -> pyarrow.RecordBatch | None:
 
 
 def parts_of(payload: Payload) -> list[Payload]:
-    return [part for member in payload.parts for part in parts_of(member)] if isinstance(payload, Batch) else [payload]
+    if isinstance(payload, Batch) and payload.is_typed:
+        return [part for member in payload.parts for part in parts_of(member)]
+    return [payload]
 
 
 def _refuse_bytes(payload: Payload) -> None:

@@ -217,6 +217,14 @@ def sources_in(value: Any) -> Iterator[str]:
             yield from sources_in(item)
 
 
+def reads_data(source: str) -> bool:
+    """Whether rendering the template needs the event's data."""
+    parts = _split(source)
+    return parts is None or any(
+        not isinstance(part, str) and part.steps[:2] in (("event",), ("event", "data")) for part in parts
+    )
+
+
 def variables_in(source: str) -> list[str]:
     """The environment variables that a template names."""
     return [name for tag in _TAG.findall(source) for name in _VARIABLE.findall(tag)]

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from flowgen.engine.retry import Retry
-from flowgen.engine.telemetry import TelemetrySettings
+from flowgen.api import Retry
+from flowgen.observability.telemetry import TelemetrySettings
 from flowgen.serving.config import (
     GatewaySettings,
     HealthSettings,

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from flowgen.engine.config import TaskConfig
+from flowgen.api import TaskConfig
 from flowgen.errors import missing_extra
 
 if TYPE_CHECKING:
-    from flowgen.engine.task import Task
+    from flowgen.api import Task
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from flowgen.engine import dead_letters
-from flowgen.engine.config import Checking, FieldPath, Finding, SourceConfig, TaskConfig, resource_references
-from flowgen.engine.dead_letters import DeadLetterConfig
-from flowgen.engine.redelivery import RedeliveringConfig
+from flowgen.api import Checking, FieldPath, Finding, RedeliveringConfig, SourceConfig, TaskConfig
+from flowgen.api.config import resource_references
+from flowgen.delivery import dead_letters
+from flowgen.delivery.dead_letters import DeadLetterConfig
 from flowgen.errors import PermanentError, did_you_mean
 from flowgen.flows.app_config import AppConfig
 from flowgen.flows.catalogue import ALIASES, TASK_TYPES, StandIn, TaskType
@@ -106,8 +106,9 @@ def _dead_letter_chain(
     """It is wired on its own, below a source that stands for the letters."""
     name, problems = dead_letters.NAME, flow.problems
     after = settings.after if isinstance(settings.after, int) else 1
+    head = DeadLetterConfig(name=name, after=after, waits_out_outages=settings.during_outage == "wait")
     kind = StandIn(name, "", implemented_by=dead_letters.DeadLetter, model=DeadLetterConfig)
-    chain = [_Item((name,), {"name": name}, kind, DeadLetterConfig(name=name, after=after))]
+    chain = [_Item((name,), {"name": name}, kind, head)]
     chain += [_read_task(raw, (name, "tasks", index), app, env, problems) for index, raw in enumerate(settings.tasks)]
     flow.raw[name]["tasks"] = [{item.type.name: item.fields} for item in chain[1:] if item.type]
     problems += _wire(chain)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from flowgen.engine.config import FieldPath
+from flowgen.api import FieldPath
 from flowgen.errors import PermanentError
 from flowgen.events.json_codec import exact_float, exact_int
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from flowgen.engine.config import FieldPath, Finding
+from flowgen.api import FieldPath, Finding
 from flowgen.errors import did_you_mean
 from flowgen.flows.app_config import PER_FLOW_KEYS, AppConfig, environment_overrides, merged
 from flowgen.flows.checking import CheckedFlow, check_flow

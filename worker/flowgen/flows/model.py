@@ -1,6 +1,6 @@
 """The `flow` of a flow file. Each task is checked against its own model, which the catalogue finds."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from flowgen.settings import VERBATIM, OptionalDuration, Settings, option, required
 
@@ -11,6 +11,9 @@ class DeadLetterSettings(Settings):
     """Where a message goes that keeps failing."""
 
     after: int = option(3, "The deliveries that a message may fail on its own.", ge=1)
+    during_outage: Literal["letter", "wait"] = option(
+        "letter", "With wait, a transient failure counts only while its task works for other messages."
+    )
     tasks: Annotated[list[Any], VERBATIM] = required(
         "The chain that takes its letter, written like the flow's tasks.", min_length=1, max_length=MAX_TASKS
     )

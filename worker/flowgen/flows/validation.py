@@ -9,7 +9,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, Union, get_args, g
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from flowgen.engine.config import FieldPath, Finding
+from flowgen.api import FieldPath, Finding
 from flowgen.errors import did_you_mean
 from flowgen.settings import Loading, Settings
 

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-from flowgen.engine import letters
-from flowgen.engine.inlet import Delivery
+from flowgen.api import Delivery
+from flowgen.delivery import dead_letter_format
 from flowgen.errors import PermanentError, describe
 from flowgen.flows.loading import LoadedFlow
 from flowgen.replay.stores import Saved
@@ -38,7 +38,7 @@ class Replay:
 
     async def _feed(self, item: Saved, injection: Injection) -> None:
         try:
-            read = [letters.read(value) for value in item.letters()]
+            read = [dead_letter_format.read(value) for value in item.letters()]
         except PermanentError as error:
             self._fail(item, str(error))
             return

@@ -7,12 +7,11 @@ from typing import Any
 
 import structlog
 
-from flowgen.engine.config import SourceConfig
-from flowgen.engine.context import FlowContext, Problem
-from flowgen.engine.dead_letters import DeadLetterConfig
-from flowgen.engine.inlet import Inlet
-from flowgen.engine.retry import reconnect_wait
-from flowgen.engine.task import Source
+from flowgen.api import FlowContext, Source, SourceConfig
+from flowgen.api.context import Problem
+from flowgen.api.retry import reconnect_wait
+from flowgen.delivery.dead_letters import DeadLetterConfig
+from flowgen.delivery.inlet import SourceInlet
 from flowgen.errors import describe, is_transient
 from flowgen.runtime import sources
 from flowgen.runtime.waiting import all_of, cancel_all, first_of
@@ -21,7 +20,7 @@ from flowgen.store.leases import Lease, holder_name
 _NO_STORE = ("", "StoreUnreachable")
 _SECONDS_TO_STEP_DOWN = 5.0
 
-Pull = Callable[[Source[Any], Inlet], Coroutine[Any, Any, None]]
+Pull = Callable[[Source[Any], SourceInlet], Coroutine[Any, Any, None]]
 
 
 def is_elected(config: SourceConfig, required: bool | None) -> bool:
@@ -42,7 +41,7 @@ class Election:
     def leading(self) -> bool:
         return self._keeping is not None and not self._keeping.done()
 
-    async def lead(self, elected: list[tuple[Source[Any], Inlet]], pull: Pull) -> None:
+    async def lead(self, elected: list[tuple[Source[Any], SourceInlet]], pull: Pull) -> None:
         """Returns when the sources have finished. Cancelling it stops them, but keeps the lease while they drain."""
         while True:
             for _, inlet in elected:

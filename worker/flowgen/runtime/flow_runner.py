@@ -8,11 +8,11 @@ from typing import Any
 
 import structlog
 
-from flowgen.engine.context import FlowContext, Problem
+from flowgen.api import FlowContext, Source, Task
+from flowgen.api.context import Problem
+from flowgen.api.retry import reconnect_wait
+from flowgen.delivery.inlet import SourceInlet, build_graph
 from flowgen.engine.graph import Graph, Step
-from flowgen.engine.inlet import Inlet
-from flowgen.engine.retry import reconnect_wait
-from flowgen.engine.task import Source, Task
 from flowgen.errors import FlowgenError, PermanentError, describe
 from flowgen.flows.model import FlowSettings
 from flowgen.runtime import sources
@@ -30,7 +30,7 @@ class FlowRunner:
     def __init__(self, steps: list[Step], context: FlowContext, settings: FlowSettings, shutdown_timeout: float):
         self.steps = steps
         self.context = context
-        self.graphs: list[Graph] = []
+        self.graphs: list[Graph[SourceInlet]] = []
         self.ready = False
         self.restarts = 0
         self.all_acked = True
@@ -68,13 +68,13 @@ class FlowRunner:
                 self._log.error("Restarting the flow", error=describe(error), exc_info=trace)
             await first_of(self._stopping.wait(), asyncio.sleep(reconnect_wait(deaths)))
 
-    def sources(self) -> list[tuple[Source[Any], Inlet]]:
+    def sources(self) -> list[tuple[Source[Any], SourceInlet]]:
         return [pair for graph in self.graphs for pair in graph.sources]
 
     async def _run_once(self) -> None:
         crashes: asyncio.Queue[Exception] = asyncio.Queue()
         self.graphs = [
-            Graph(self.steps, self.context, crashes.put_nowait, first=instance == 0)
+            build_graph(self.steps, self.context, crashes.put_nowait, first=instance == 0)
             for instance in range(self._settings.parallel_instances)
         ]
         tasks = [task for graph in self.graphs for task in graph.tasks]
@@ -103,7 +103,7 @@ class FlowRunner:
             self.ready = False
             await self._wind_down(tasks, pulling)
 
-    async def _pull(self, source: Source[Any], inlet: Inlet) -> None:
+    async def _pull(self, source: Source[Any], inlet: SourceInlet) -> None:
         try:
             await sources.pull(source, inlet)
         except Exception as error:
@@ -167,4 +167,4 @@ async def _start(task: Task[Any]) -> None:
 
 async def _raise_first(crashes: asyncio.Queue[Exception]) -> None:
     error = await crashes.get()
-    raise _TaskDied(f"a source died: {describe(error)}") from error
+    raise _TaskDied(f"an error that belongs to no event: {describe(error)}") from error

@@ -7,11 +7,10 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
-from flowgen.engine.config import SourceConfig, TaskConfig
-from flowgen.engine.dead_letters import DeadLetterConfig
+from flowgen.api import Inlet, Source, SourceConfig, Task, TaskConfig
+from flowgen.delivery.dead_letters import DeadLetterConfig
+from flowgen.delivery.inlet import SourceInlet
 from flowgen.engine.graph import Graph
-from flowgen.engine.inlet import Inlet
-from flowgen.engine.task import Source, Task
 from flowgen.errors import PermanentError
 from flowgen.flows.catalogue import StandIn
 from flowgen.flows.checking import CheckedTask
@@ -23,12 +22,13 @@ from flowgen.store.interface import Backend
 class Injected(Source[SourceConfig]):
     """It has finished once `done` is set."""
 
-    inlet: Inlet | None = None
+    inlet: SourceInlet | None = None
 
     async def start(self) -> None:
         self.done = asyncio.Event()
 
     async def run(self, inlet: Inlet) -> None:
+        assert isinstance(inlet, SourceInlet)
         self.inlet = inlet
         await self.done.wait()
 
@@ -47,7 +47,10 @@ def with_injected_sources(flow: LoadedFlow, tasks: list[CheckedTask]) -> LoadedF
             window = (
                 1 if config.keeps_order() and config.listener is None and not config.runs_once else config.max_in_flight
             )
-            plain = SourceConfig(name=config.name, max_in_flight=window if isinstance(window, int) else None)
+            max_bytes = config.max_bytes if isinstance(config.max_bytes, float) else None
+            plain = SourceConfig(
+                name=config.name, max_in_flight=window if isinstance(window, int) else None, max_bytes=max_bytes
+            )
             tasks[index] = replaced(task, Injected, plain)
     settings = flow.checked.settings.model_copy(update={"require_leader_election": False, "parallel_instances": 1})
     app = flow.app.model_copy(update={"health": None, "stay_up": False})
@@ -56,10 +59,10 @@ def with_injected_sources(flow: LoadedFlow, tasks: list[CheckedTask]) -> LoadedF
 
 @dataclasses.dataclass
 class Injection:
-    graph: Graph
+    graph: Graph[SourceInlet]
     sources: dict[str, Injected]
 
-    def inlet(self, name: str) -> Inlet:
+    def inlet(self, name: str) -> SourceInlet:
         inlet = self.sources[name].inlet
         assert inlet is not None
         return inlet

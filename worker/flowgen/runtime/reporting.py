@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from flowgen.engine.context import Problem
+from flowgen.api.context import Problem
 from flowgen.errors import FlowgenError, describe
 from flowgen.flows.resource import MOST_PROBLEMS, STATUS_VARIABLE, PodReport, ReportedProblem
 

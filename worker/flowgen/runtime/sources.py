@@ -4,9 +4,9 @@ import asyncio
 import time
 from typing import Any
 
-from flowgen.engine.inlet import Inlet
-from flowgen.engine.retry import reconnect_wait
-from flowgen.engine.task import Source
+from flowgen.api import Source
+from flowgen.api.retry import reconnect_wait
+from flowgen.delivery.inlet import SourceInlet
 from flowgen.errors import describe, is_transient
 
 # A source that has run this long since its last error counts as recovered.
@@ -14,7 +14,7 @@ _STEADY_SECONDS = 5.0
 _DISCONNECTED = "SourceDisconnected"
 
 
-async def pull(source: Source[Any], inlet: Inlet) -> None:
+async def pull(source: Source[Any], inlet: SourceInlet) -> None:
     """Runs the source until it has finished or is cancelled. Either way, the buffers below are then told."""
     loop = asyncio.get_running_loop()
     failures = 0
@@ -39,7 +39,7 @@ async def pull(source: Source[Any], inlet: Inlet) -> None:
         inlet.set_exhausted(True)
 
 
-async def finish(source: Source[Any], inlet: Inlet) -> None:
+async def finish(source: Source[Any], inlet: SourceInlet) -> None:
     """Sends the last acks and writes the cursors."""
     try:
         await source.finish()

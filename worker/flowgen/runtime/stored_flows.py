@@ -9,7 +9,7 @@ from typing import Any
 
 import structlog
 
-from flowgen.engine.retry import reconnect_wait
+from flowgen.api.retry import reconnect_wait
 from flowgen.errors import FlowgenError, TransientError, describe
 from flowgen.flows.loading import LoadedFlow, Loader
 from flowgen.runtime.waiting import cancel_all, first_of

@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
-from flowgen.engine.context import TaskContext
-from flowgen.engine.retry import reconnect_wait
+from flowgen.api import TaskContext
+from flowgen.api.retry import reconnect_wait
 from flowgen.errors import describe, is_transient
 
 Value = TypeVar("Value")

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 import structlog
 
+from flowgen.api import FlowContext
+from flowgen.api.context import Problem, Shared
+from flowgen.api.retry import reconnect_wait
 from flowgen.clients.credentials import Credentials
-from flowgen.engine.context import FlowContext, Problem, Shared
 from flowgen.engine.graph import Step
-from flowgen.engine.retry import reconnect_wait
 from flowgen.errors import FlowgenError, describe, is_transient, missing_extra
 from flowgen.flows.app_config import AppConfig
 from flowgen.flows.loading import LoadedFlow, Loader
@@ -25,7 +26,7 @@ from flowgen.store.interface import FlowState
 from flowgen.store.resources import BundledResources, DirectoryResources, NoResources, Resources
 
 if TYPE_CHECKING:
-    from flowgen.engine.tracing import Tracer
+    from flowgen.observability.tracing import Tracer
     from flowgen.runtime.stored_flows import StoredFlows
     from flowgen.serving.health import HealthListener
     from flowgen.serving.listeners import Listeners
@@ -222,7 +223,7 @@ class Worker:
         if (settings := self.app.telemetry) is None or not settings.sends_traces:
             return None
         try:
-            from flowgen.engine.tracing import Tracer
+            from flowgen.observability.tracing import Tracer
 
             return self.shared.get(Tracer, lambda: Tracer(settings))
         except ImportError as error:
@@ -244,7 +245,7 @@ class Worker:
             return
         import prometheus_client
 
-        from flowgen.engine.metrics import FlowMetrics
+        from flowgen.observability.metrics import FlowMetrics
         from flowgen.serving.health import HealthListener
 
         registry = prometheus_client.CollectorRegistry()

@@ -4,8 +4,7 @@ import hmac
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from flowgen.engine.callers import User
-from flowgen.engine.context import TaskContext
+from flowgen.api import TaskContext, User
 from flowgen.errors import FlowgenError
 from flowgen.serving.answers import Refusal, unavailable
 from flowgen.serving.auth import Gate

@@ -3,8 +3,7 @@
 import asyncio
 from typing import Any
 
-from flowgen.engine.inlet import Delivery, Inlet
-from flowgen.engine.replies import Replies
+from flowgen.api import Delivery, Inlet, Replies, TaskContext
 from flowgen.events.payloads import Payload
 from flowgen.serving.answers import TimedOut, not_running, too_busy, unavailable
 from flowgen.serving.config import ServerSettings
@@ -14,11 +13,13 @@ from flowgen.serving.intake import Intake
 class Admission(Intake):
     """A request counts from its first byte until it leaves the flow, even if its caller has gone by then."""
 
-    def __init__(self, inlet: Inlet, settings: ServerSettings, max_body_bytes: int) -> None:
-        super().__init__(settings, max_body_bytes)
+    def __init__(
+        self, inlet: Inlet, context: TaskContext, settings: ServerSettings, max_body_bytes: int, max_bytes: float | None
+    ) -> None:
+        super().__init__(settings, max_body_bytes, max_bytes)
         self.inlet = inlet
+        self._log = context.log
         self._paused = False
-        self._dismissed = False
         self._callers: dict[Delivery, asyncio.Future[None]] = {}
         self._loop = asyncio.get_running_loop()
 
@@ -26,18 +27,12 @@ class Admission(Intake):
     def has_room(self) -> bool:
         return self.open and not self.inlet.full
 
-    def dismiss(self) -> None:
-        """Answers the callers of a flow that has ended without finishing their requests."""
-        self.stop()
-        self._dismissed = True
-        for outcome in self._callers.values():
-            _wake(outcome)
-
     def submit(self, payload: Payload, size: int, meta: dict[str, Any], replies: Replies | None) -> Delivery:
         self._held += size
         if self._held + size > self._max_held:
             self._pause()  # another like it would not fit
-        return self.inlet.submit(payload, self._settled, size, meta=meta, replies=replies)
+        # The bytes are counted here and not by the inlet, since they count from a request's first one.
+        return self.inlet.submit(payload, self._settled, size, meta=meta, replies=replies, size=0)
 
     async def wait(self, delivery: Delivery, timeout: float | None) -> None:
         """Returns once the delivery has settled. Cancelled or out of time, it withdraws what no task has started on.
@@ -56,11 +51,11 @@ class Admission(Intake):
                 timer.cancel()
             if not delivery.settled:
                 delivery.withdraw()
+        if delivery.aborted:
+            raise unavailable("the flow stopped before it finished")
         if delivery.settled:
             return
-        if self._dismissed:
-            raise unavailable("the flow stopped before it finished")
-        self.inlet.context.log.error("A request is still in the flow after ack_timeout", ack_timeout=f"{timeout:g}s")
+        self._log.error("A request is still in the flow after ack_timeout", ack_timeout=f"{timeout:g}s")
         raise TimedOut
 
     def _settled(self, delivery: Delivery) -> None:
@@ -74,13 +69,13 @@ class Admission(Intake):
     def check_room(self, size: int) -> None:
         if not self.open:
             raise not_running()
-        if self.inlet.unsettled >= self.inlet.window:
+        if not self.inlet.room:
             raise too_busy()
         self._check_bytes(size)
 
     def _check_bytes(self, size: int) -> None:
         if self._held + size > self._max_held:
-            if self.inlet.unsettled:
+            if self.inlet.unfinished:
                 self._pause()
             raise too_busy()
 

@@ -5,9 +5,9 @@ import hmac
 
 from pydantic import Field
 
+from flowgen.api import TaskContext
 from flowgen.clients.credentials import Credentials
 from flowgen.clients.http_credentials import HttpCredentials, Token
-from flowgen.engine.context import TaskContext
 from flowgen.errors import PermanentError
 from flowgen.serving.answers import Refusal, unavailable
 

@@ -6,8 +6,8 @@ import prometheus_client
 import structlog
 from aiohttp import web
 
-from flowgen.engine.metrics import RunningFlow
 from flowgen.errors import PermanentError
+from flowgen.observability.metrics import RunningFlow
 from flowgen.serving.live_view import LiveView
 
 

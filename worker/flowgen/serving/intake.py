@@ -14,11 +14,11 @@ _UPLOAD_OVERHEAD = 16 * 1024
 
 
 class Intake:
-    def __init__(self, settings: ServerSettings, max_body_bytes: int) -> None:
+    def __init__(self, settings: ServerSettings, max_body_bytes: int, max_bytes: float | None = None) -> None:
         self.open = True
         self._held = 0
         self._max_body = max_body_bytes
-        self._max_held = max(settings.max_pending_bytes, max_body_bytes + _UPLOAD_OVERHEAD)
+        self._max_held = max(max_bytes or settings.max_pending_bytes, max_body_bytes + _UPLOAD_OVERHEAD)
         self._upload_timeout = settings.upload_timeout
         self._uploads: set[asyncio.Timeout] = set()
 

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 import structlog
 from aiohttp import web
 
+from flowgen.api import TaskContext
 from flowgen.clients.credentials import Credentials
-from flowgen.engine.context import TaskContext
 from flowgen.errors import PermanentError, describe
 from flowgen.serving.access import Access
 from flowgen.serving.answers import Refusal

@@ -8,11 +8,11 @@ from importlib.resources import files
 from aiohttp import web
 
 from flowgen.clients.loopback import is_loopback
-from flowgen.engine import taps
-from flowgen.engine.metrics import RunningFlow
-from flowgen.engine.overview import Overview
 from flowgen.errors import did_you_mean
 from flowgen.events import json_codec
+from flowgen.observability import taps
+from flowgen.observability.metrics import RunningFlow
+from flowgen.observability.overview import Overview
 
 SECONDS_BETWEEN_SAMPLES = 0.2
 MAX_TAPS = 16

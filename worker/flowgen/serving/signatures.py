@@ -5,7 +5,7 @@ import hmac
 import time
 from collections.abc import Mapping
 
-from flowgen.engine.context import TaskContext
+from flowgen.api import TaskContext
 from flowgen.errors import PermanentError
 from flowgen.serving.answers import Refusal, unavailable
 from flowgen.serving.config import SignatureSettings

@@ -5,11 +5,7 @@ import contextlib
 from collections.abc import AsyncGenerator
 from typing import Any, TypeVar
 
-from flowgen.engine.callers import Caller, Progress
-from flowgen.engine.config import SourceConfig
-from flowgen.engine.inlet import Inlet
-from flowgen.engine.replies import Replies
-from flowgen.engine.task import Source
+from flowgen.api import Caller, Inlet, Progress, Replies, Source, SourceConfig
 from flowgen.errors import PermanentError
 from flowgen.events.payloads import Payload
 from flowgen.serving import answers
@@ -57,7 +53,9 @@ class ServingSource(Source[Config]):
         return await listeners.access(self.config.listener or "", None, False, self.context)
 
     async def run(self, inlet: Inlet) -> None:
-        admission = self.admission = Admission(inlet, self.listener.settings, self.max_body_bytes)
+        admission = self.admission = Admission(
+            inlet, self.context, self.listener.settings, self.max_body_bytes, self.config.max_bytes
+        )
         try:
             await asyncio.Event().wait()
         finally:
@@ -65,7 +63,7 @@ class ServingSource(Source[Config]):
 
     async def close(self) -> None:
         if self.admission is not None:
-            self.admission.dismiss()
+            self.admission.stop()
         if self.route is not None:
             self.route.remove(self)
             self.route = None

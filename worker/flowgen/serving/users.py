@@ -10,9 +10,9 @@ import jwt
 import structlog
 from yarl import URL
 
+from flowgen.api import User
 from flowgen.clients.credentials import Credentials
 from flowgen.clients.http import HttpClient, Limits
-from flowgen.engine.callers import User
 from flowgen.errors import FlowgenError, PermanentError, TransientError
 from flowgen.events import json_codec
 from flowgen.serving.config import UserAuthSettings

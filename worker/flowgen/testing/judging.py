@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from flowgen.engine.config import FieldPath, SourceConfig
-from flowgen.engine.dead_letters import DeadLetterConfig
+from flowgen.api import FieldPath, SourceConfig
+from flowgen.delivery.dead_letters import DeadLetterConfig
 from flowgen.errors import FlowgenError, PermanentError, did_you_mean
 from flowgen.events.event import Event
 from flowgen.events.templates import compile_value

@@ -1,19 +1,18 @@
 """Runs one test, and records what happens in it."""
 
 import asyncio
-import functools
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 from flowgen import _rhai
-from flowgen.engine.inlet import Delivery, Inlet
-from flowgen.engine.letters import Message, Verdict
-from flowgen.engine.nodes import Node, Outlet, Sender
+from flowgen.api import Delivery, RedeliveringConfig, Replies
+from flowgen.delivery.dead_letter_format import Message
+from flowgen.delivery.inlet import SourceInlet
+from flowgen.engine.nodes import Node, Outlet
+from flowgen.engine.preloading import Sender
 from flowgen.engine.processing import ProcessorNode
-from flowgen.engine.redelivery import RedeliveringConfig
-from flowgen.engine.replies import Replies
 from flowgen.events.event import Event, Failure
 from flowgen.events.payloads import Json
 from flowgen.flows.checking import CheckedTask
@@ -57,31 +56,50 @@ async def run(case: Case, sources: list[CheckedTask], loaded: LoadedSuite) -> Re
             await inlet.wait_for_room()
             record.endings.append(ending := Ending())
             message = Message(Json(_data(fed, source, case)), fed.subject, fed.id, _meta(fed, source), None)
-            _deliver(inlet, message, ending, 1 if isinstance(source.config, RedeliveringConfig) else None)
+            if inlet.dead_letters is not None and isinstance(source.config, RedeliveringConfig):
+                _Broker(inlet, message, ending).deliver()
+            else:
+                _deliver_once(inlet, message, ending)
     for key in case.expect_cache:
         record.cache[key] = entry.value.decode() if (entry := await cache.get(key)) else None
     return record
 
 
-def _deliver(inlet: Inlet, message: Message, ending: Ending, number: int | None) -> None:
-    """Once, unless the flow has dead letters and the source would bring it again. `number` counts the deliveries."""
-
+def _deliver_once(inlet: SourceInlet, message: Message, ending: Ending) -> None:
     def settled(delivery: Delivery) -> None:
         ending.acked, ending.failure = delivery.failure is None, delivery.failure
-        if delivery.failure is None or number is None or inlet.dead_letters is None or not delivery.failure.alone:
-            return
-        if inlet.is_hopeless(number):
-            buried = functools.partial(_buried, ending)
-            inlet.bury(message, Verdict(delivery.failure, number), buried, None)
-        else:
-            _deliver(inlet, message, ending, number + 1)
 
-    ending.replies = Replies()
     inlet.submit(message.payload, settled, None, message.subject, message.id, message.meta, replies=ending.replies)
 
 
-def _buried(ending: Ending, delivery: Delivery) -> None:
-    ending.acked = delivery.failure is None
+class _Broker:
+    """Brings one message again, at once, for as long as that takes it nearer to the dead_letter chain."""
+
+    def __init__(self, inlet: SourceInlet, message: Message, ending: Ending) -> None:
+        self._queue = inlet.open_queue(self)
+        self._message = message
+        self._ending = ending
+        self._failure_count = 0
+
+    def deliver(self) -> None:
+        if not (record := self._queue.counts.get(self)) or record.verdict is None:
+            self._ending.failure = None
+        self._ending.replies = Replies()
+        self._queue.submit(self, *self._message, replies=self._ending.replies)
+
+    def ack(self, key: object) -> None:
+        self._ending.acked = True
+
+    def retry(self, key: object, delay: float) -> None:
+        record = self._queue.counts.get(self)
+        if record is None:
+            return
+        self._ending.failure = record.verdict.failure if record.verdict else record.failure
+        if record.failure_count > self._failure_count:
+            self._failure_count = record.failure_count
+            self.deliver()
+
+    drop = ack
 
 
 def _data(fed: Fed, source: CheckedTask, case: Case) -> Any:

@@ -5,9 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from flowgen.engine.config import ProcessorConfig, SourceConfig
-from flowgen.engine.retry import Retry
-from flowgen.engine.task import Processor
+from flowgen.api import Processor, ProcessorConfig, Retry, SourceConfig
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.event import Event
 from flowgen.events.payloads import Json

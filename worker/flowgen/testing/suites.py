@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from flowgen.engine.config import FieldPath, Finding
+from flowgen.api import FieldPath, Finding
 from flowgen.errors import PermanentError
 from flowgen.flows.documents import Document, UnreadableFile, read_documents
 from flowgen.flows.finding_files import find_files, is_test_file

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from flowgen.engine.callers import Progress
+from flowgen.api import Progress
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 from flowgen.serving.streams import frame

@@ -10,15 +10,12 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from flowgen.engine.attempts import Attempts
-from flowgen.engine.callers import Caller, Progress
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Processor
+from flowgen.api import Caller, Processor, Progress, TaskContext
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events import json_codec
 from flowgen.events.event import Event
 from flowgen.events.json_schemas import JsonSchema
-from flowgen.events.payloads import Json, Partial
+from flowgen.events.payloads import Json, Partial, Payload
 from flowgen.tasks.ai import models
 from flowgen.tasks.ai.config import AiCompletionConfig
 from flowgen.tasks.ai.messages import Message
@@ -54,7 +51,6 @@ class AiCompletion(Processor[AiCompletionConfig]):
         super().__init__(config, context)
         self._targets = Targets(config, context.flow.credentials)
         self._schema = None if config.output_schema is None else JsonSchema(config.output_schema)
-        self._attempts = Attempts(config.retry, _Work)
         self._servers: list[ToolServer] = []
 
     async def start(self) -> None:
@@ -70,19 +66,22 @@ class AiCompletion(Processor[AiCompletionConfig]):
                 if not settings.on_behalf_of_user:
                     await server.tools(None)
 
+    def preload(self, payload: Payload) -> None:
+        payload.view()
+
     async def process(self, event: Event) -> AsyncIterator[Event]:
-        caller = (event.ack.replies and event.ack.replies.caller) or Caller(None)
+        caller = self.context.caller_of(event)
         target, question = self._targets.of(event), self._questions.of(event)
-        with self._attempts.at(event) as work:
-            tools = {} if "tools" in question else await self._tools(caller)
-            options = question | self._options(target, tools, passing_through="tools" in question)
-            while work.answer is None:
-                await self._run_tools(work, tools, caller)
-                async with aclosing(self._turn(target, options, work, runs_tools=bool(tools))) as deltas:
-                    async for kind, text in deltas:
-                        caller.tell(Progress(self.name, kind, text))
-                        data = {"text": "", kind: text, "is_final": False, "index": work.deltas - 1}
-                        yield self.output(event, Partial(data))
+        work = self.context.progress(event, _Work)
+        tools = {} if "tools" in question else await self._tools(caller)
+        options = question | self._options(target, tools, passing_through="tools" in question)
+        while work.answer is None:
+            await self._run_tools(work, tools, caller)
+            async with aclosing(self._turn(target, options, work, runs_tools=bool(tools))) as deltas:
+                async for kind, text in deltas:
+                    caller.tell(Progress(self.name, kind, text))
+                    data = {"text": "", kind: text, "is_final": False, "index": work.deltas - 1}
+                    yield self.output(event, Partial(data))
         yield self._final(event, target, work, work.answer)
 
     async def _tools(self, caller: Caller) -> "dict[str, Tool]":

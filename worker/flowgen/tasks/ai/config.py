@@ -6,9 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
-from flowgen.engine.config import Checking, Finding, ProcessorConfig, SourceConfig
-from flowgen.engine.redelivery import RedeliveringConfig
-from flowgen.engine.schema_checks import check_json_schema
+from flowgen.api import Checking, Finding, ProcessorConfig, RedeliveringConfig, SourceConfig, check_json_schema
 from flowgen.errors import did_you_mean
 from flowgen.serving.config import CredentialsPath, Url, UserAuth
 from flowgen.settings import (

@@ -121,7 +121,8 @@ def _explained(target: Target, timeout: float) -> Iterator[None]:
     except Exception as error:  # litellm passes on those of every provider's library
         cause = excerpt(_NOISE.sub("", str(error).partition("Traceback (most")[0]), target.secrets())
         status = getattr(error, "status_code", None)
-        if isinstance(status, int) and 400 <= status < 500 and status not in (408, 425, 429):
-            raise PermanentError(f"{target} answered {status}: {cause}") from None
+        status = status if isinstance(status, int) else None
+        if status is not None and 400 <= status < 500 and status not in (408, 425, 429):
+            raise PermanentError(f"{target} answered {status}: {cause}", status=status) from None
         wait = str((getattr(error, "litellm_response_headers", None) or {}).get("retry-after", ""))
-        raise TransientError(f"{target}: {cause}", float(wait) if wait.isdecimal() else 0.0) from None
+        raise TransientError(f"{target}: {cause}", float(wait) if wait.isdecimal() else 0.0, status=status) from None

@@ -4,7 +4,7 @@ import time
 import uuid
 from typing import Any
 
-from flowgen.engine.callers import Progress
+from flowgen.api import Progress
 from flowgen.errors import PermanentError
 from flowgen.serving.streams import frame
 from flowgen.tasks.ai import messages

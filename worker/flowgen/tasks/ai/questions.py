@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from flowgen.engine.context import TaskContext
+from flowgen.api import TaskContext
 from flowgen.errors import PermanentError
 from flowgen.events.event import Event
 from flowgen.events.templates import Template

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
-from flowgen.engine.callers import Progress
+from flowgen.api import Progress
 from flowgen.errors import PermanentError
 from flowgen.events.payloads import Payload
 from flowgen.tasks.ai import messages

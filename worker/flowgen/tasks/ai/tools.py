@@ -12,12 +12,11 @@ from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 from yarl import URL
 
+from flowgen.api import FlowContext, User
 from flowgen.clients.http import HttpClient
 from flowgen.clients.http_credentials import HttpCredentials
 from flowgen.clients.http_login import Login
 from flowgen.clients.redaction import excerpt
-from flowgen.engine.callers import User
-from flowgen.engine.context import FlowContext
 from flowgen.errors import FlowgenError, PermanentError, TransientError, describe
 from flowgen.events import json_codec
 from flowgen.tasks.ai import messages

@@ -6,8 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from flowgen.engine.config import Checking, Finding, ProcessorConfig
-from flowgen.engine.ordering import check_order
+from flowgen.api import Checking, Finding, ProcessorConfig, check_order
 from flowgen.errors import PermanentError
 from flowgen.settings import (
     PER_EVENT,

@@ -18,8 +18,8 @@ from google.cloud.bigquery_storage_v1.services.big_query_write.transports import
 from pydantic import TypeAdapter
 from requests.adapters import HTTPAdapter
 
+from flowgen.api import TaskContext
 from flowgen.clients.credentials import CredentialsFile
-from flowgen.engine.context import TaskContext
 from flowgen.errors import PermanentError, TransientError
 from flowgen.tasks.bigquery.config import BigqueryConfig
 from flowgen.tasks.bigquery.failures import translated

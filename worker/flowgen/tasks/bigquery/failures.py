@@ -43,7 +43,9 @@ def translated() -> Iterator[None]:
     except grpc.aio.AioRpcError as error:
         raise status_error(error.code().value[0], error.details() or "") from None
     except GoogleAPICallError as error:
-        raise _rest_error(error) from None
+        refusal = _rest_error(error)
+        refusal.status = error.code and int(error.code)
+        raise refusal from None
     except GoogleAuthError as error:
         raise TransientError(f"cannot log in to Google: {error.args[0] if error.args else 'refused'}") from None
     except RequestException as error:

@@ -4,9 +4,7 @@ import asyncio
 import time
 from dataclasses import dataclass
 
-from flowgen.engine.attempts import Attempts
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Processor
+from flowgen.api import Processor, TaskContext
 from flowgen.errors import PermanentError
 from flowgen.events.event import Event
 from flowgen.events.json_codec import type_name
@@ -45,7 +43,6 @@ class BigqueryJob(Processor[BigqueryJobConfig]):
         }
         self._labels = Labels(config.labels)
         self._names = JobNames(context)
-        self._attempts = Attempts(config.retry, _Progress)
 
     async def start(self) -> None:
         self._connection = Connection.shared(self.context, self.config)
@@ -54,15 +51,15 @@ class BigqueryJob(Processor[BigqueryJobConfig]):
     async def process(self, event: Event) -> Event:
         jobs = Jobs(self._connection, self._projects.billed(event), self._location.optional(event))
         subject = f"{event.subject}.{self.name}"
-        with self._attempts.at(event) as progress:
-            if self.config.operation == "create":
-                job = await self._create(jobs, event, progress)
-            elif self.config.operation == "get":
-                job = await self._wait(jobs, self._job_id.of(event), progress)
-            elif self.config.operation == "cancel":
-                job = await jobs.cancel(self._job_id.of(event))
-            else:
-                return self.output(event, Json(await self._delete(jobs, self._job_id.of(event), progress)), subject)
+        progress = self.context.progress(event, _Progress)
+        if self.config.operation == "create":
+            job = await self._create(jobs, event, progress)
+        elif self.config.operation == "get":
+            job = await self._wait(jobs, self._job_id.of(event), progress)
+        elif self.config.operation == "cancel":
+            job = await jobs.cancel(self._job_id.of(event))
+        else:
+            return self.output(event, Json(await self._delete(jobs, self._job_id.of(event), progress)), subject)
         return self.output(event, Json(job), subject, job["jobReference"]["jobId"])
 
     async def _create(self, jobs: Jobs, event: Event, progress: _Progress) -> Resource:

@@ -10,9 +10,7 @@ from typing import Any
 
 from google.cloud.bigquery_storage_v1 import types
 
-from flowgen.engine.attempts import Attempts
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Processor
+from flowgen.api import Processor, TaskContext
 from flowgen.errors import FlowgenError, PermanentError
 from flowgen.events import json_codec
 from flowgen.events.event import Event
@@ -54,7 +52,6 @@ class BigqueryQuery(Processor[BigqueryQueryConfig]):
             dataset = f"{dataset.project_id}.{dataset.dataset_id}" if dataset.project_id else dataset.dataset_id
         self._dataset = Template(dataset or "", "default_dataset", _one_name)
         self._names = JobNames(context)
-        self._attempts = Attempts(config.retry, _Progress)
 
     async def start(self) -> None:
         config = self.config
@@ -69,31 +66,31 @@ class BigqueryQuery(Processor[BigqueryQueryConfig]):
 
     async def process(self, event: Event) -> AsyncIterator[Event]:
         subject = f"{event.subject}.{self.name}"
-        with self._attempts.at(event) as progress:
-            jobs = progress.jobs = progress.jobs or Jobs(
-                self._connection, self._projects.billed(event), self._location.optional(event)
-            )
-            page = None if progress.finished else await self._run(jobs, event, progress)
-            assert progress.finished
-            id = progress.finished["jobReference"]["jobId"]
-            meta = event.meta
-            if session := progress.finished.get("statistics", {}).get("sessionInfo"):
-                meta = {**meta, "session_id": session["sessionId"]}
-            if progress.reading:
-                async with contextlib.aclosing(progress.reading.batches()) as batches:
-                    async for payload in batches:
-                        yield self.output(event, payload, subject, meta=meta)
+        progress = self.context.progress(event, _Progress)
+        jobs = progress.jobs = progress.jobs or Jobs(
+            self._connection, self._projects.billed(event), self._location.optional(event)
+        )
+        page = None if progress.finished else await self._run(jobs, event, progress)
+        assert progress.finished
+        id = progress.finished["jobReference"]["jobId"]
+        meta = event.meta
+        if session := progress.finished.get("statistics", {}).get("sessionInfo"):
+            meta = {**meta, "session_id": session["sessionId"]}
+        if progress.reading:
+            async with contextlib.aclosing(progress.reading.batches()) as batches:
+                async for payload in batches:
+                    yield self.output(event, payload, subject, meta=meta)
+            return
+        while True:
+            token = progress.page_token
+            page = page or await jobs.results(id, maxResults=self.config.max_results or None, pageToken=token)
+            if "numDmlAffectedRows" in page:
+                meta = {**meta, "affected_rows": int(page["numDmlAffectedRows"])}
+            batch = await asyncio.to_thread(pages.batch_of, page)
+            yield self.output(event, Arrow(batch), subject, None if token else id, meta)
+            progress.page_token, page = page.get("pageToken"), None
+            if not progress.page_token:
                 return
-            while True:
-                token = progress.page_token
-                page = page or await jobs.results(id, maxResults=self.config.max_results or None, pageToken=token)
-                if "numDmlAffectedRows" in page:
-                    meta = {**meta, "affected_rows": int(page["numDmlAffectedRows"])}
-                batch = await asyncio.to_thread(pages.batch_of, page)
-                yield self.output(event, Arrow(batch), subject, None if token else id, meta)
-                progress.page_token, page = page.get("pageToken"), None
-                if not progress.page_token:
-                    return
 
     async def _run(self, jobs: Jobs, event: Event, progress: _Progress) -> Resource | None:
         """Runs the job to its end. Returns the first page, if waiting has brought it."""

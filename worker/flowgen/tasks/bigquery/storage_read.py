@@ -8,9 +8,7 @@ from typing import Any
 
 from google.cloud.bigquery_storage_v1 import types
 
-from flowgen.engine.attempts import Attempts
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Processor
+from flowgen.api import Processor, TaskContext
 from flowgen.errors import PermanentError
 from flowgen.events.event import Event
 from flowgen.events.statements import Statement
@@ -39,18 +37,17 @@ class BigqueryStorageRead(Processor[BigqueryStorageReadConfig]):
         self._fields = [Template(field, "selected_fields") for field in config.selected_fields]
         self._restriction = Statement(config.row_restriction or "", "row_restriction", GOOGLESQL)
         self._snapshot = Template(config.snapshot_time or "", "snapshot_time")
-        self._attempts = Attempts(config.retry, _Progress)
 
     async def start(self) -> None:
         self._connection = Connection.shared(self.context, self.config)
         await self._connection.reach(storage=True)
 
     async def process(self, event: Event) -> AsyncIterator[Event]:
-        with self._attempts.at(event) as progress:
-            progress.reading = progress.reading or Reading(self._connection, self._request(event))
-            async with contextlib.aclosing(progress.reading.batches()) as batches:
-                async for payload in batches:
-                    yield self.output(event, payload, f"{event.subject}.{self.name}")
+        progress = self.context.progress(event, _Progress)
+        progress.reading = progress.reading or Reading(self._connection, self._request(event))
+        async with contextlib.aclosing(progress.reading.batches()) as batches:
+            async for payload in batches:
+                yield self.output(event, payload, f"{event.subject}.{self.name}")
 
     def _request(self, event: Event) -> types.CreateReadSessionRequest:
         config = self.config

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from flowgen.engine.attempts import Attempts
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Processor
+from flowgen.api import Processor, TaskContext
 from flowgen.errors import FlowgenError, PermanentError
 from flowgen.events.event import Event
 from flowgen.events.payloads import Json, Payload
@@ -42,7 +40,6 @@ class BigqueryStorageWrite(Processor[BigqueryStorageWriteConfig]):
             raise PermanentError(f"stream_name must be a stream's id, or start with {prefix}")
         self._stream_name = prefix + stream
         self._trace_id = Template(config.trace_id or "", "trace_id")
-        self._attempts = Attempts(config.retry, _Progress)
         self._streams: list[AppendStream] = []  # the last is current
         self._encoder: RowEncoder | None = None
         self._stale = True
@@ -60,20 +57,20 @@ class BigqueryStorageWrite(Processor[BigqueryStorageWriteConfig]):
         await asyncio.gather(*(stream.ended for stream in self._streams), return_exceptions=True)
 
     async def process(self, event: Event) -> Event:
-        with self._attempts.at(event) as progress:
-            options = {"trace_id": self._trace_id.optional_text(event)}
-            if self.config.use_column_defaults:
-                options["default_missing_value_interpretation"] = "DEFAULT_VALUE"
-            # Every row is checked before any is sent.
-            encoder, rows = await self._encoded(event.payload)
-            for part in _parts(rows[progress.written :]):
-                try:
-                    await self._append(encoder, part, options, progress)
-                except FlowgenError as error:
-                    self._stale = True
-                    if not progress.written:
-                        raise
-                    raise type(error)(f"{error} (the first {progress.written:,} rows were written)") from None
+        progress = self.context.progress(event, _Progress)
+        options = {"trace_id": self._trace_id.optional_text(event)}
+        if self.config.use_column_defaults:
+            options["default_missing_value_interpretation"] = "DEFAULT_VALUE"
+        # Every row is checked before any is sent.
+        encoder, rows = await self._encoded(event.payload)
+        for part in _parts(rows[progress.written :]):
+            try:
+                await self._append(encoder, part, options, progress)
+            except FlowgenError as error:
+                self._stale = True
+                if not progress.written:
+                    raise
+                raise type(error)(f"{error} (the first {progress.written:,} rows were written)") from None
         result = {"rows_written": progress.written, "offset": progress.offset, "stream_name": self._stream_name}
         return self.output(event, Json(result), f"{event.subject}.{self.name}")
 

@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Batcher
+from flowgen.api import Batcher, TaskContext
 from flowgen.errors import PermanentError
 from flowgen.events.event import Event
-from flowgen.events.payloads import Arrow, Avro, Batch, Json
+from flowgen.events.payloads import Arrow, Batch, Payload
 from flowgen.events.templates import Template
 from flowgen.tasks.core.config import BufferConfig
-
-_TYPED = (Arrow, Avro, Batch)
 
 
 class Buffer(Batcher[BufferConfig]):
@@ -19,21 +16,29 @@ class Buffer(Batcher[BufferConfig]):
         self._key = Template(config.partition_key, "partition_key") if config.partition_key else None
         self.size = config.size
         self.timeout = config.timeout
+        self.max_bytes = config.max_bytes
         self.partitioned = self._key is not None
         self.per_message = config.flush_on_completion
 
+    def preload(self, payload: Payload) -> None:
+        if _may_have_no_json(payload):
+            payload.json()
+
     def admit(self, event: Event) -> str | None:
         # Data that has no JSON form must fail here, alone, and not later with its whole batch.
-        if type(event.payload) is not Arrow:  # which always has one
+        if _may_have_no_json(event.payload):
             event.payload.json()
         partition = self._key.optional_text(event) if self._key else None
         if partition == "":
             raise PermanentError("partition_key is empty")
         return partition
 
-    def combine(self, events: Sequence[Event], partition: str | None, reason: str) -> Json:
+    def combine(self, events: Sequence[Event], partition: str | None, reason: str) -> Batch:
         facts: dict[str, object] = {"batch_size": len(events), "flush_reason": reason}
         if self.partitioned:
             facts["partition_key"] = partition
-        batch = Batch([event.payload for event in events], facts)
-        return batch if any(isinstance(part, _TYPED) for part in batch.parts) else Json(text=batch.json())
+        return Batch([event.payload for event in events], facts)
+
+
+def _may_have_no_json(payload: Payload) -> bool:
+    return type(payload) is not Arrow and type(payload) is not Batch

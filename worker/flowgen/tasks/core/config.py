@@ -1,5 +1,6 @@
 """The models of generate, iterate, buffer, convert and log."""
 
+import math
 import time
 import zoneinfo
 from collections.abc import Iterable
@@ -7,12 +8,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
-from flowgen.engine.config import Checking, Finding, ProcessorConfig, SourceConfig
-from flowgen.engine.schema_checks import check_schema
+from flowgen.api import Checking, Finding, ProcessorConfig, SourceConfig, check_schema
 from flowgen.errors import did_you_mean
 from flowgen.settings import (
     POSITIVE,
     VERBATIM,
+    ByteBudget,
     Duration,
     OptionalCount,
     OptionalDuration,
@@ -110,7 +111,7 @@ class BufferConfig(ProcessorConfig):
     | `size` | The batch is full |
     | `timeout` | Its first event has waited for `timeout` |
     | `completion` | With `flush_on_completion`: no more of its source message can arrive |
-    | `source_full` | The sources hold as many unacknowledged messages as they may, so waiting would gain nothing |
+    | `source_full` | The buffer has reached `max_bytes`, or its sources hold as much as they may |
     | `shutdown` | The sources have finished or are stopping |
     """
 
@@ -118,6 +119,7 @@ class BufferConfig(ProcessorConfig):
 
     size: int = required("Events per batch.", ge=1)
     timeout: Annotated[Duration, POSITIVE] = option("30s", "The longest that a batch waits, from its first event.")
+    max_bytes: ByteBudget = option(None, "The most bytes that it holds, such as 32MiB, or `unlimited`.")
     partition_key: Templated | None = option(None, "Keeps one batch, with its own timer, for each value.")
     flush_on_completion: bool = option(
         False, "Batches each source message apart, and flushes once no more of it can arrive."
@@ -133,6 +135,8 @@ class BufferConfig(ProcessorConfig):
         for field in ("max_in_flight", "order_by"):
             if getattr(self, field) is not None:
                 yield Finding(f"{field} has no effect on a buffer, which keeps order", (field,), warning=True)
+        if self.flush_on_completion is True and self.max_bytes not in (None, math.inf):
+            yield Finding("max_bytes has no effect with flush_on_completion", ("max_bytes",), warning=True)
         splits = any(task.may_split() for task in checking.upstream if not isinstance(task, SourceConfig))
         for source in checking.upstream:
             patience = getattr(source, "ack_timeout", None) if isinstance(source, SourceConfig) else None

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 
-from flowgen.engine.task import Processor, Result
+from flowgen.api import Processor, Result
 from flowgen.errors import PermanentError
 from flowgen.events import avro_codec, schemas
 from flowgen.events.event import Event

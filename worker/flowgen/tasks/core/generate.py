@@ -6,10 +6,7 @@ import time
 from collections import deque
 from typing import Any
 
-from flowgen.engine.context import TaskContext
-from flowgen.engine.cursors import Cursor
-from flowgen.engine.inlet import Delivery, Inlet
-from flowgen.engine.task import Source
+from flowgen.api import Cursor, Delivery, Inlet, Source, TaskContext
 from flowgen.events.payloads import Json
 from flowgen.tasks.core.config import GenerateConfig
 from flowgen.tasks.core.schedules import Schedule, schedule_of
@@ -38,6 +35,8 @@ class _Progress:
 
     def settled(self, run: Delivery) -> None:
         self.open -= 1
+        if run.aborted:  # the next worker makes this run again
+            return
         if run.failure is None:
             self.count += 1
             self.failures_in_a_row = 0
@@ -46,7 +45,7 @@ class _Progress:
         self.save()
 
     def save(self) -> None:
-        while self._runs and self._runs[0].settled:
+        while self._runs and self._runs[0].settled and not self._runs[0].aborted:
             self.last = self._runs.popleft().tag
         self._cursor.move({"last": self.last, "count": self.count, "incarnation": self._incarnation})
 
@@ -105,8 +104,8 @@ class Generate(Source[GenerateConfig]):
         if failed is None or failed.failure is None:
             return True
         progress.failures_in_a_row += 1
-        hopeless = failed.failure.permanent and not self._scheduled and "retry" not in self.config.model_fields_set
-        if hopeless or not retry.allows_another(progress.failures_in_a_row):
+        is_final = failed.failure.permanent and not self._scheduled and "retry" not in self.config.model_fields_set
+        if is_final or not retry.allows_another(progress.failures_in_a_row):
             inlet.drop(f"its runs, with {progress.count} of {count} done", failed.failure)
             return False
         if not self._scheduled:

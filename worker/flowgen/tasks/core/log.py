@@ -3,8 +3,9 @@
 import logging
 from typing import Any
 
-from flowgen.engine.task import Processor
+from flowgen.api import Processor
 from flowgen.events.event import Event, Origin
+from flowgen.events.payloads import Payload
 from flowgen.tasks.core.config import LogConfig
 
 _LEVELS = {
@@ -18,6 +19,10 @@ _LEVELS = {
 
 class Log(Processor[LogConfig]):
     takes_failed = True
+
+    def preload(self, payload: Payload) -> None:
+        if self.log.is_enabled_for(_LEVELS[self.config.level]):
+            payload.view()
 
     def process(self, event: Event) -> Event:
         level = logging.ERROR if event.failure else _LEVELS[self.config.level]

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
+from flowgen.api import Checking, Finding, ProcessorConfig
 from flowgen.clients.loopback import is_private_channel
-from flowgen.engine.config import Checking, Finding, ProcessorConfig
 from flowgen.settings import POSITIVE, Duration, option, required
 
 CLEAR_TEXT = "with credentials, repository_url must be https://, or http:// to localhost or a loopback address"

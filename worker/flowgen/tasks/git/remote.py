@@ -16,9 +16,9 @@ from flowgen.clients.credentials import CredentialsFile
 from flowgen.clients.http import Answer, HttpClient, Limits
 from flowgen.clients.http_credentials import BasicAuth
 from flowgen.clients.loopback import is_loopback, is_private_channel
-from flowgen.engine.syncing import NotPublished
 from flowgen.errors import PermanentError, TransientError
 from flowgen.tasks.git.config import CLEAR_TEXT, GitSyncConfig
+from flowgen.tasks.syncing.syncer import NotPublished
 
 _SERVICE = "git-upload-pack"
 _REFS = Limits(max_bytes=64 * 2**20, too_large="the server's list of branches and tags is larger than 64 MiB")

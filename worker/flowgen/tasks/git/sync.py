@@ -10,15 +10,15 @@ from dulwich.refs import Ref
 from dulwich.repo import Repo
 from yarl import URL
 
+from flowgen.api import TaskContext
 from flowgen.clients.http import HttpClient
-from flowgen.engine.context import TaskContext
-from flowgen.engine.snapshots import Snapshot, relative_path
-from flowgen.engine.syncing import NotPublished, Syncer
 from flowgen.errors import PermanentError
 from flowgen.tasks.git.config import GitSyncConfig
 from flowgen.tasks.git.packs import Objects
 from flowgen.tasks.git.remote import Login, Remote, extract_pack
 from flowgen.tasks.git.trees import read_files
+from flowgen.tasks.syncing.snapshots import Snapshot, relative_path
+from flowgen.tasks.syncing.syncer import NotPublished, Syncer
 
 
 class GitSync(Syncer[GitSyncConfig]):

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from dulwich.errors import FileFormatException
 from dulwich.objects import Blob, Commit, ShaFile, Tree
 
-from flowgen.engine.snapshots import File, Snapshot, relative_path
 from flowgen.errors import PermanentError
+from flowgen.tasks.syncing.snapshots import File, Snapshot, relative_path
 
 Kind = TypeVar("Kind", bound=ShaFile)
 Lookup = Callable[[Any], ShaFile]

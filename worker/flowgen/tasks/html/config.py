@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from flowgen.engine.config import Checking, Finding, ProcessorConfig
+from flowgen.api import Checking, Finding, ProcessorConfig
 from flowgen.errors import PermanentError
 from flowgen.settings import VERBATIM, option, required
 

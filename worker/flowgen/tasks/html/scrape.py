@@ -4,8 +4,7 @@ import asyncio
 
 from selectolax.lexbor import LexborHTMLParser
 
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Processor
+from flowgen.api import Processor, TaskContext
 from flowgen.errors import PermanentError
 from flowgen.events.event import Event
 from flowgen.events.json_codec import type_name, under_key
@@ -21,6 +20,9 @@ class HtmlScrape(Processor[HtmlScrapeConfig]):
         super().__init__(config, context)
         self._rows = selectors.checked(config.row_selector)
         self._columns = {name: selectors.Column(written) for name, written in config.fields.items()}
+
+    def preload(self, payload: Payload) -> None:
+        payload.view()
 
     async def process(self, event: Event) -> Event:
         rows = await asyncio.to_thread(self._scrape, event.payload)

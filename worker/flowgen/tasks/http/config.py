@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ModelWrapValidatorHandler, model_validator
 
-from flowgen.engine.config import Checking, Finding, ProcessorConfig, SourceConfig
+from flowgen.api import Checking, Finding, ProcessorConfig, SourceConfig
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 from flowgen.serving.config import CredentialsPath, SignatureSettings, UserAuth

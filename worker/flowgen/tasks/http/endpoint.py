@@ -6,9 +6,7 @@ from typing import Any
 
 from aiohttp import web
 
-from flowgen.engine.callers import Caller, Progress, User
-from flowgen.engine.context import TaskContext
-from flowgen.engine.replies import Replies
+from flowgen.api import Caller, Progress, Replies, TaskContext, User
 from flowgen.errors import PermanentError
 from flowgen.events.payloads import Json
 from flowgen.serving import answers

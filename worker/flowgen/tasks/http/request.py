@@ -4,12 +4,11 @@ import codecs
 
 from yarl import URL
 
+from flowgen.api import Processor, TaskContext
 from flowgen.clients import redaction
 from flowgen.clients.http import Answer, HttpClient, Limits
 from flowgen.clients.http_credentials import HttpCredentials
 from flowgen.clients.http_login import Login
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Processor
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.event import Event
 from flowgen.events.json_codec import InvalidJson, TooDeep
@@ -51,6 +50,10 @@ class HttpRequest(Processor[HttpRequestConfig]):
                 flow.credentials.resolve(path),
             )
             self._login.check()
+
+    def preload(self, payload: Payload) -> None:
+        if self.config.payload and self.config.payload.from_event:
+            payload.json() if self._send_as == "json" else payload.view()
 
     async def process(self, event: Event) -> Event:
         url, headers, body = self._url.render(event), self._headers.render(event), None

@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from flowgen.engine.config import Checking, Finding, ProcessorConfig
-from flowgen.engine.redelivery import RedeliveringConfig
+from flowgen.api import Checking, Finding, ProcessorConfig, RedeliveringConfig
 from flowgen.errors import did_you_mean
 from flowgen.settings import PER_EVENT, POSITIVE, Duration, OptionalDuration, Settings, Templated, option, required
 

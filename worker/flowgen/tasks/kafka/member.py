@@ -9,9 +9,9 @@ import contextlib
 from collections.abc import Iterable
 from time import monotonic
 
-from aiokafka import ConsumerRebalanceListener, TopicPartition, errors
+from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition, errors
 
-from flowgen.engine.inlet import Inlet
+from flowgen.api import Inlet, TaskContext
 from flowgen.errors import TransientError
 from flowgen.tasks.kafka.clients import Consumer, end_tasks
 from flowgen.tasks.kafka.cluster import Cluster, explain
@@ -20,7 +20,8 @@ from flowgen.tasks.kafka.offsets import Offsets, Starts
 from flowgen.tasks.kafka.partition import Partition
 
 _NO_PARTITION = TopicPartition("", -1)  # naming none at all would mean every one
-_RECORDS_PER_POLL = 512
+_FIRST_POLL, _MOST_PER_POLL = 16, 512
+_POLLS_IN_A_BUDGET = 8
 _POLL_MS = 250
 # In seconds.
 _COMMIT_INTERVAL = 1.0
@@ -32,7 +33,13 @@ _SHORT_WAIT = 1.5
 
 class Member(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(
-        self, consumer: Consumer, cluster: Cluster, config: KafkaSubscribeConfig, starts: Starts, inlet: Inlet
+        self,
+        consumer: Consumer,
+        cluster: Cluster,
+        config: KafkaSubscribeConfig,
+        starts: Starts,
+        inlet: Inlet,
+        context: TaskContext,
     ) -> None:
         self.consumer = consumer
         self.partitions: dict[TopicPartition, Partition] = {}
@@ -41,11 +48,12 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self._config = config
         self._starts = starts
         self._inlet = inlet
-        self._log = inlet.context.log.bind(group=starts.group, topic=config.topic)
+        self._log = context.log.bind(group=starts.group, topic=config.topic)
         self._patience = max(config.session_timeout, _LEAST_PATIENCE)
         self._generation: int | None = None  # None during a rebalance
         self._rebalancing_since = self._heard_at = monotonic()
         self._feeding = False
+        self._records_per_poll = _FIRST_POLL
         self._unopened: set[TopicPartition] | None = None
         self._room = asyncio.Event()
         self._committing = asyncio.Lock()
@@ -136,7 +144,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def _read_from(self, name: TopicPartition, offset: int, committed: int | None) -> None:
         self.consumer.seek(name, offset)
-        self.partitions[name] = Partition(name, offset, committed, self._inlet, self._config, self._window_changed)
+        self.partitions[name] = Partition(name, offset, committed, self._inlet, self._window_changed)
 
     def _window_changed(self, full: bool) -> None:
         if not full:
@@ -153,8 +161,8 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def _has_room(self, partition: Partition) -> bool:
         if self._inlet.window == 1:  # nothing overtakes a record, not even from another partition
-            return not any(other.tracker.full for other in self.partitions.values())
-        return not partition.tracker.full
+            return not any(other.watermark.full for other in self.partitions.values())
+        return not partition.watermark.full
 
     async def _fetch(self) -> bool:
         """Fetches for the partitions that have run out. True if there is nothing to do but wait for room."""
@@ -166,7 +174,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             self._flush_buffers_if_held_up(open_ones)
         try:
             fetched = hungry and await self.consumer.getmany(
-                *hungry, timeout_ms=0 if at_once else _POLL_MS, max_records=_RECORDS_PER_POLL
+                *hungry, timeout_ms=0 if at_once else _POLL_MS, max_records=self._records_per_poll
             )
         except errors.OffsetOutOfRangeError as error:
             for name, offset in error.args[0].items():
@@ -177,18 +185,28 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
                 f"cannot read '{self._config.topic}' past a record with a header name that is not UTF-8; "
                 f"move the offset of the group '{self._starts.group}' beyond it"
             ) from None
-        for partition in open_ones:
-            if fetched and partition.name in fetched:
-                partition.take(fetched[partition.name])
+        if fetched:
+            self._size_next_poll(fetched)
+            for partition in open_ones:
+                if partition.name in fetched:
+                    partition.take(fetched[partition.name])
         if not at_once or any(partition.fetched and self._has_room(partition) for partition in open_ones):
             return False
         if open_ones and not open_ones[0].stopped:
             self._flush_buffers_if_held_up(open_ones)
         return True
 
+    def _size_next_poll(self, fetched: dict[TopicPartition, list[ConsumerRecord]]) -> None:
+        # The broker's limits count compressed bytes, and a poll unpacks as many records as it is asked for.
+        largest = max(records[at].serialized_value_size for records in fetched.values() for at in (0, -1))
+        fitting = self._inlet.max_bytes / _POLLS_IN_A_BUDGET / max(largest, 1)
+        self._records_per_poll = int(max(min(fitting, 4 * self._records_per_poll, _MOST_PER_POLL), 1))
+
     def _flush_buffers_if_held_up(self, partitions: list[Partition]) -> None:
         # A window that is full only of failed records has nothing in a buffer, and must not cut the others' batches.
-        self._inlet.set_paused(any(partition.tracker.full and partition.tracker.in_flow for partition in partitions))
+        self._inlet.set_paused(
+            any(partition.watermark.full and partition.watermark.in_flow for partition in partitions)
+        )
 
     async def _go_on_after_loss(self, name: TopicPartition, lost: int) -> None:
         partition = self.partitions.get(name)
@@ -275,7 +293,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         if partitions:
             self._inlet.set_paused(True)  # buffers flush
         for partition in partitions:
-            await partition.tracker.wait_until_done()
+            await partition.watermark.wait_until_done()
 
     def _close_partitions(self) -> None:
         partitions, self.partitions = self.partitions, {}

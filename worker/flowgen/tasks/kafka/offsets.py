@@ -5,7 +5,7 @@ from datetime import datetime
 
 from aiokafka import TopicPartition
 
-from flowgen.engine.context import TaskContext
+from flowgen.api import TaskContext
 from flowgen.tasks.kafka.clients import Consumer
 from flowgen.tasks.kafka.config import KafkaSubscribeConfig
 

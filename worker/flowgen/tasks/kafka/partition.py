@@ -6,9 +6,7 @@ from time import monotonic
 
 from aiokafka import ConsumerRecord, TopicPartition
 
-from flowgen.engine.inlet import Inlet
-from flowgen.engine.redelivery import RedeliveringConfig
-from flowgen.engine.tracker import Tracker
+from flowgen.api import Inlet, Watermark
 from flowgen.tasks.kafka.records import decode
 
 _RECORDS_PER_TURN = 128
@@ -23,7 +21,6 @@ class Partition:
         offset: int,
         committed: int | None,
         inlet: Inlet,
-        config: RedeliveringConfig,
         on_full: Callable[[bool], None],
     ) -> None:
         self.name = name
@@ -33,7 +30,7 @@ class Partition:
         self.fetched: deque[ConsumerRecord] = deque()
         self.starved_for = 0.0  # how long it has been asking in vain for records that exist
         self.stopped = False
-        self.tracker: Tracker[int] = Tracker(inlet, config, str(self), self._progressed, on_full)
+        self.watermark: Watermark[int] = inlet.open_stream(str(self), self._progressed, on_full)
         self._inlet = inlet
         self._starved_since = (-1, 0.0)  # an offset, and when it was first found waiting there
 
@@ -49,7 +46,7 @@ class Partition:
         """Steps over offsets that hold no record for us: transaction markers, aborted records, compacted holes."""
         if offset > self.fetched_to and not self.fetched and not self.stopped:
             self.fetched_to = offset
-            self.tracker.pass_over(offset)
+            self.watermark.pass_over(offset)
 
     def note_end(self, end: int | None) -> None:
         now = monotonic()
@@ -61,15 +58,15 @@ class Partition:
 
     def feed(self) -> None:
         """Submits some fetched records, as far as there is room."""
-        fetched, tracker, inlet = self.fetched, self.tracker, self._inlet
+        fetched, watermark, inlet = self.fetched, self.watermark, self._inlet
         topic, number = self.name
         for _ in range(min(len(fetched), _RECORDS_PER_TURN)):
-            if tracker.full or inlet.unsettled >= inlet.window:
+            if watermark.full or not inlet.room:
                 return
             record = fetched.popleft()
             offset, key, written = record.offset, record.key, record.timestamp
             headers = {name: _text(value) for name, value in record.headers} if record.headers else {}
-            tracker.submit(
+            watermark.submit(
                 offset + 1,
                 decode(record.value, headers),
                 topic,
@@ -82,11 +79,11 @@ class Partition:
         """Submits nothing more. What is in the flow still counts."""
         self.stopped = True
         self.fetched.clear()
-        self.tracker.stop()
+        self.watermark.stop()
 
     def close(self) -> None:
         self.stop()
-        self.tracker.close()
+        self.watermark.close()
 
     def _progressed(self, offset: int) -> None:
         self.done = offset

@@ -4,12 +4,11 @@ import re
 
 from aiokafka import TopicPartition
 
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Later, Processor
+from flowgen.api import Deferred, Processor, TaskContext
 from flowgen.errors import PermanentError
 from flowgen.events.event import Event
 from flowgen.events.ids import uuid7
-from flowgen.events.payloads import Json
+from flowgen.events.payloads import Json, Payload
 from flowgen.events.templates import Template
 from flowgen.tasks.kafka import records
 from flowgen.tasks.kafka.cluster import Cluster
@@ -42,7 +41,11 @@ class KafkaProduce(Processor[KafkaProduceConfig]):
         if self._writer is not None:
             await self._writer.close()
 
-    def process(self, event: Event) -> Later:
+    def preload(self, payload: Payload) -> None:
+        if isinstance(payload, Json):  # the other formats are sent as they are
+            payload.json()
+
+    def process(self, event: Event) -> Deferred:
         topic = self._fixed_topic or self._topic_for(event)
         key = None if self._key is None else self._key_for(event, self._key)
         value, headers = records.encode(event.payload)
@@ -65,7 +68,7 @@ class KafkaProduce(Processor[KafkaProduceConfig]):
             writer = self._new_writer()
         record = Record(event, key, value, headers)
         writer.write(topic, record)
-        return record.later
+        return record.deferred
 
     def _new_writer(self) -> Writer:
         self._writer = Writer(self._cluster, self.config, self.context, self._written)
@@ -73,7 +76,7 @@ class KafkaProduce(Processor[KafkaProduceConfig]):
 
     def _written(self, record: Record, partition: TopicPartition, offset: int) -> None:
         place = {"topic": partition.topic, "partition": partition.partition, "offset": offset}
-        record.later.succeed(self.output(record.event, Json(place)))
+        record.deferred.succeed(self.output(record.event, Json(place)))
 
     def _topic_for(self, event: Event) -> str:
         topic = _checked(self._topic.text(event))

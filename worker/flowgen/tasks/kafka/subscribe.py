@@ -2,9 +2,7 @@
 
 import asyncio
 
-from flowgen.engine.context import TaskContext
-from flowgen.engine.inlet import Inlet
-from flowgen.engine.task import Source
+from flowgen.api import Inlet, Source, TaskContext
 from flowgen.errors import TransientError
 from flowgen.tasks.kafka.clients import NO_GENERATION, Consumer
 from flowgen.tasks.kafka.cluster import Cluster
@@ -52,7 +50,7 @@ class KafkaSubscribe(Source[KafkaSubscribeConfig]):
                 async with asyncio.timeout(_SECONDS_TO_CONNECT):
                     consumer = self._unused or await self._connect()
                 self._last_lag, self._unused = self.backlog(), None
-                self.member = Member(consumer, self._cluster, self.config, self._starts, inlet)
+                self.member = Member(consumer, self._cluster, self.config, self._starts, inlet, self.context)
                 await self.member.run()
             except Exception:
                 await self.close()

@@ -13,8 +13,7 @@ from typing import Any
 
 from aiokafka import TopicPartition, errors
 
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Later
+from flowgen.api import Deferred, TaskContext
 from flowgen.errors import FlowgenError, PermanentError, TransientError
 from flowgen.events.event import Event
 from flowgen.tasks.kafka.clients import InvalidRecordError, Producer, end_tasks
@@ -40,10 +39,10 @@ _FORBIDDEN = (errors.TopicAuthorizationFailedError, errors.InvalidTopicError)
 
 
 class Record:
-    __slots__ = ("event", "headers", "key", "later", "value")
+    __slots__ = ("deferred", "event", "headers", "key", "value")
 
     def __init__(self, event: Event, key: bytes | None, value: bytes | None, headers: Headers) -> None:
-        self.later = Later()
+        self.deferred = Deferred()
         self.event = event
         self.key = key
         self.value = value
@@ -172,7 +171,7 @@ class Writer:
         topics, self._topics = self._topics, {}
         for topic in topics.values():
             for record in [*(record for lane in topic.lanes for record in lane.records), *topic.early]:
-                record.later.fail(TransientError(cause))
+                record.deferred.fail(TransientError(cause))
 
     async def _find_or_create(self, name: str) -> None:
         if await self._cluster.has_topic(name):
@@ -190,7 +189,7 @@ class Writer:
                 raise
             if name in self._topics and not self._topics[name].lanes:
                 for record in self._topics.pop(name).early:
-                    record.later.fail(error)
+                    record.deferred.fail(error)
 
     def _learn_partitions(self, metadata: Any) -> None:
         for name, topic in self._topics.items():
@@ -275,4 +274,4 @@ class Writer:
         for _ in range(count):
             record = lane.records.popleft()
             what = f"a record of {len(record.value or b''):,} bytes"
-            record.later.fail(kind(f"the topic '{lane.partition.topic}' refused {what}: {explain(refusal)}"))
+            record.deferred.fail(kind(f"the topic '{lane.partition.topic}' refused {what}: {explain(refusal)}"))

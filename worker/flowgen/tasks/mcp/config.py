@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from flowgen.engine.config import Checking, FieldPath, Finding, SourceConfig
-from flowgen.engine.schema_checks import check_json_schema
+from flowgen.api import Checking, FieldPath, Finding, SourceConfig, check_json_schema
 from flowgen.errors import PermanentError
 from flowgen.events.templates import variables_in
 from flowgen.serving.config import CredentialsPath, UserAuth

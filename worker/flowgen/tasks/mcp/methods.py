@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from mcp import MCPError, types
 from mcp.server.context import ServerRequestContext
 
-from flowgen.engine.callers import User
+from flowgen.api import User
 from flowgen.errors import PermanentError
 from flowgen.serving.routes import Directory
 

@@ -6,8 +6,7 @@ from contextlib import aclosing
 
 from mcp import MCPError, types
 
-from flowgen.engine.callers import Caller
-from flowgen.engine.replies import Replies
+from flowgen.api import Caller, Replies
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 from flowgen.events.json_schemas import JsonSchema

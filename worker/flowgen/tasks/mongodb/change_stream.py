@@ -8,11 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from flowgen.engine.context import TaskContext
-from flowgen.engine.cursors import Cursor
-from flowgen.engine.inlet import Inlet
-from flowgen.engine.task import Source
-from flowgen.engine.tracker import Tracker
+from flowgen.api import Cursor, Inlet, Source, TaskContext, Watermark
 from flowgen.events.payloads import Json
 from flowgen.tasks.mongodb import initial_copy
 from flowgen.tasks.mongodb.config import MongodbChangeStreamConfig
@@ -36,7 +32,7 @@ class MongodbChangeStream(Source[MongodbChangeStreamConfig]):
         self._namespace = Namespace(config.db_name, config.collection)
         self._to_json = TO_JSON[config.json_form]
         self._cursor: Cursor | None = None
-        self._tracker: Tracker[Position] | None = None
+        self._watermark: Watermark[Position] | None = None
 
     async def start(self) -> None:
         self._connection = Connection.shared(self.context, self.config.credentials_path)
@@ -48,33 +44,33 @@ class MongodbChangeStream(Source[MongodbChangeStreamConfig]):
         cursor = await inlet.cursors.open()
         try:
             # After a lost connection the term goes on, with its unacknowledged changes still in the flow.
-            if cursor is not self._cursor or self._tracker is None:
+            if cursor is not self._cursor or self._watermark is None:
                 await self.finish()
                 self._read = await self._starting_position(cursor)
                 self._cursor = cursor
                 stream = str(self._namespace)
-                self._tracker = Tracker(inlet, self.config, stream, lambda position: cursor.move(position.stored()))
+                self._watermark = inlet.open_stream(stream, lambda position: cursor.move(position.stored()))
             if self._read.copying is not None:
-                await self._copy(inlet, self._tracker, self._read.copying)
+                await self._copy(inlet, self._watermark, self._read.copying)
             while True:
                 try:
-                    await self._follow(self._tracker)
+                    await self._follow(self._watermark)
                 except HistoryLost as error:
                     trouble = f"Changes of {self._namespace} since the cursor are no longer in the oplog. {error}."
                     self._ask_for_reset(_HISTORY_LOST, trouble, self._read)
                     await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_AT_LOST_HISTORY)
         except asyncio.CancelledError:
             self._cursor = None
-            if self._tracker is not None:
-                self._tracker.stop()
+            if self._watermark is not None:
+                self._watermark.stop()
             self.context.recover(_HISTORY_LOST)
             self.context.recover(_CURSOR_MISMATCH)
             raise
 
     async def finish(self) -> None:
-        if self._tracker is not None:
-            self._tracker.close()
-            self._tracker = None
+        if self._watermark is not None:
+            self._watermark.close()
+            self._watermark = None
 
     async def _starting_position(self, cursor: Cursor) -> Position:
         config = self.config
@@ -103,11 +99,11 @@ class MongodbChangeStream(Source[MongodbChangeStreamConfig]):
         remedy = f"Nothing is read until you set reset_generation: {position.reset_generation + 1}"
         self.context.report(reason, f"{trouble} {remedy}, which starts from now ({copy} first).")
 
-    async def _copy(self, inlet: Inlet, tracker: Tracker[Position], start: Copying) -> None:
+    async def _copy(self, inlet: Inlet, watermark: Watermark[Position], start: Copying) -> None:
         sizes: deque[int] = deque()
 
         def has_room() -> bool:
-            while len(sizes) > len(tracker):
+            while len(sizes) > len(watermark):
                 sizes.popleft()
             return sum(sizes) < _COPY_BYTES_IN_FLOW
 
@@ -115,21 +111,21 @@ class MongodbChangeStream(Source[MongodbChangeStreamConfig]):
         batches = initial_copy.batches(self._connection, self._namespace, start, size, self._to_json)
         async with contextlib.aclosing(batches):
             async for copying, text in batches:
-                await _pause_until(has_room, inlet, tracker)
-                await tracker.wait_for_room()
+                await _pause_until(has_room, inlet, watermark)
+                await watermark.wait_for_room()
                 sizes.append(len(text))
                 self._read = self._read._replace(copying=copying)
                 # Not a count: a resumed copy may cut its batches elsewhere, and they must not pass for duplicates.
                 id = f"{self._read.token}-copy-{copying.collection}-{hashlib.sha256(text).hexdigest()[:32]}"
                 meta = self._meta(copying.collection, "copy", None)
-                tracker.submit(self._read, Json(text=text), copying.collection, id, meta)
+                watermark.submit(self._read, Json(text=text), copying.collection, id, meta)
         # A batch that is delivered again must not overwrite a later change.
-        await _pause_until(lambda: not len(tracker), inlet, tracker)
+        await _pause_until(lambda: not len(watermark), inlet, watermark)
         self._read = self._read._replace(copying=None)
-        tracker.pass_over(self._read)
+        watermark.pass_over(self._read)
         self.log.info(f"Finished the initial copy of {self._namespace}")
 
-    async def _follow(self, tracker: Tracker[Position]) -> None:
+    async def _follow(self, watermark: Watermark[Position]) -> None:
         namespace, generation, token, _ = self._read
         moved_at = time.monotonic()
         batches = self._connection.changes(namespace, token)
@@ -137,20 +133,20 @@ class MongodbChangeStream(Source[MongodbChangeStreamConfig]):
             async for changes, token in batches:
                 self.context.recover(_HISTORY_LOST)
                 for change in changes:
-                    await tracker.wait_for_room()
+                    await watermark.wait_for_room()
                     self._read = Position(namespace, generation, change["_id"]["_data"])
                     if change["operationType"] == "invalidate":
-                        tracker.pass_over(self._read)
+                        watermark.pass_over(self._read)
                     else:
-                        self._submit(tracker, change)
+                        self._submit(watermark, change)
                 if changes:
                     moved_at = time.monotonic()
                 elif token != self._read.token and time.monotonic() - moved_at >= _SECONDS_BETWEEN_IDLE_MOVES:
                     moved_at = time.monotonic()
                     self._read = Position(namespace, generation, token)
-                    tracker.pass_over(self._read)
+                    watermark.pass_over(self._read)
 
-    def _submit(self, tracker: Tracker[Position], change: Document) -> None:
+    def _submit(self, watermark: Watermark[Position], change: Document) -> None:
         operation = change["operationType"]
         collection = change.get("ns", {}).get("coll")
         key = self._to_json(change.get("documentKey"))
@@ -159,7 +155,7 @@ class MongodbChangeStream(Source[MongodbChangeStreamConfig]):
         if "to" in change:
             meta["renamed_to"] = f"{change['to']['db']}.{change['to']['coll']}"
         made = int(change["wallTime"]) * 1000 if "wallTime" in change else change["clusterTime"].time * 1_000_000
-        tracker.submit(self._read, Json(data), collection or self.config.db_name, self._read.token, meta, made)
+        watermark.submit(self._read, Json(data), collection or self.config.db_name, self._read.token, meta, made)
 
     def _meta(self, collection: str | None, operation: str, key: Any) -> dict[str, Any]:
         return {
@@ -170,11 +166,11 @@ class MongodbChangeStream(Source[MongodbChangeStreamConfig]):
         }
 
 
-async def _pause_until(condition: Callable[[], bool], inlet: Inlet, tracker: Tracker[Position]) -> None:
+async def _pause_until(condition: Callable[[], bool], inlet: Inlet, watermark: Watermark[Position]) -> None:
     """Meanwhile the buffers below are told that nothing more comes."""
     try:
         while not condition():
             inlet.set_paused(True)
             await inlet.wait_for_change()
     finally:
-        inlet.set_paused(tracker.full)
+        inlet.set_paused(watermark.full)

@@ -1,17 +1,16 @@
 """Reads, inserts and upserts documents."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from bson import ObjectId
 
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Processor, Result
+from flowgen.api import Processor, Result, TaskContext
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.event import Event
-from flowgen.events.payloads import Json
+from flowgen.events.payloads import Json, Payload
 from flowgen.tasks.mongodb.config import MongodbCollectionConfig
 from flowgen.tasks.mongodb.driver import Connection, Document, Namespace
 from flowgen.tasks.mongodb.extended_json import TO_JSON
@@ -22,7 +21,6 @@ from flowgen.tasks.mongodb.queries import compile_filter, document_of, rows_of, 
 class _Progress:
     """What the attempts at one event have done so far."""
 
-    attempts: int = 0
     last_read: Document | None = None
     generated_ids: dict[int, ObjectId] = field(default_factory=dict)
     upserted: int = 0
@@ -34,62 +32,53 @@ class MongodbCollection(Processor[MongodbCollectionConfig]):
         self._namespace = Namespace(config.db_name, config.collection_name)
         self._filter = compile_filter(config.filter, config.allow_operators)
         self._to_json = TO_JSON[config.json_form]
-        self._awaiting_retry: dict[Event, _Progress] = {}
 
     async def start(self) -> None:
         self._connection = Connection.shared(self.context, self.config.credentials_path)
         await self._connection.ping()
+
+    def preload(self, payload: Payload) -> None:
+        payload.view()
 
     def process(self, event: Event) -> Result:
         if self.config.operation == "read":
             return self._read(event)
         return self._write(event) if self.config.operation == "write" else self._upsert(event)
 
-    @contextlib.contextmanager
-    def _attempt(self, event: Event) -> Iterator[_Progress]:
-        progress = self._awaiting_retry.pop(event, None) or _Progress()
-        progress.attempts += 1
-        try:
-            yield progress
-        except TransientError:
-            if self.config.retry.allows_another(progress.attempts):
-                self._awaiting_retry[event] = progress
-            raise
-
     async def _read(self, event: Event) -> AsyncIterator[Event]:
-        with self._attempt(event) as progress:
-            sent = progress.last_read
-            since = sent if sent is not None and "_id" in sent else None  # a view may hide it
-            batches = self._connection.find(self._namespace, self._filter(event), since)
-            async with contextlib.aclosing(batches):
-                async for documents in batches:
-                    if sent == documents[0]:
-                        del documents[0]
-                    sent = None
-                    for document in documents:
-                        progress.last_read = document
-                        yield self._document(event, document)
-            if progress.last_read is None:
-                yield self.output(event, Json({"matched": 0}))
+        progress = self.context.progress(event, _Progress)
+        sent = progress.last_read
+        since = sent if sent is not None and "_id" in sent else None  # a view may hide it
+        batches = self._connection.find(self._namespace, self._filter(event), since)
+        async with contextlib.aclosing(batches):
+            async for documents in batches:
+                if sent == documents[0]:
+                    del documents[0]
+                sent = None
+                for document in documents:
+                    progress.last_read = document
+                    yield self._document(event, document)
+        if progress.last_read is None:
+            yield self.output(event, Json({"matched": 0}))
 
     async def _write(self, event: Event) -> Event:
         rows = rows_of(event.data)
-        with self._attempt(event) as progress:
-            generated = progress.generated_ids
-            documents = []
-            for index, document in enumerate(_documents(event.data, rows)):
-                id = document.pop("_id", None)
-                if id is None:
-                    id = generated.get(index) or generated.setdefault(index, ObjectId())
-                documents.append({"_id": id, **document})
-            try:
-                if documents:
-                    await self._connection.insert(self._namespace, documents)
-            except PermanentError:
-                # The good documents will come again, in a smaller batch or a redelivery, and get new ids.
-                if len(documents) > 1 and generated:
-                    await self._take_back(list(generated.values()))
-                raise
+        progress = self.context.progress(event, _Progress)
+        generated = progress.generated_ids
+        documents = []
+        for index, document in enumerate(_documents(event.data, rows)):
+            id = document.pop("_id", None)
+            if id is None:
+                id = generated.get(index) or generated.setdefault(index, ObjectId())
+            documents.append({"_id": id, **document})
+        try:
+            if documents:
+                await self._connection.insert(self._namespace, documents)
+        except PermanentError:
+            # The good documents will come again, in a smaller batch or a redelivery, and get new ids.
+            if len(documents) > 1 and generated:
+                await self._take_back(list(generated.values()))
+            raise
         ids = [self._to_json(document["_id"]) for document in documents]
         result = {"insertedId": ids[0]} if rows is None else {"insertedIds": ids, "insertedCount": len(ids)}
         return self.output(event, Json(result), str(self._namespace))
@@ -102,16 +91,16 @@ class MongodbCollection(Processor[MongodbCollectionConfig]):
 
     async def _upsert(self, event: Event) -> AsyncIterator[Event]:
         rows = rows_of(event.data)
-        with self._attempt(event) as progress:
-            # All are checked before any is written.
-            updates = [update_for(document, self.config.allow_operators) for document in _documents(event.data, rows)]
-            queries = [self._filter(event)] if rows is None else [self._filter(_as_row(event, row)) for row in rows]
-            if not all(queries):
-                raise PermanentError("filter is empty, so the upsert would change an arbitrary document")
-            for index in range(progress.upserted, len(updates)):
-                document = await self._connection.upsert(self._namespace, queries[index], updates[index])
-                progress.upserted += 1
-                yield self._document(event, document)
+        progress = self.context.progress(event, _Progress)
+        # All are checked before any is written.
+        updates = [update_for(document, self.config.allow_operators) for document in _documents(event.data, rows)]
+        queries = [self._filter(event)] if rows is None else [self._filter(_as_row(event, row)) for row in rows]
+        if not all(queries):
+            raise PermanentError("filter is empty, so the upsert would change an arbitrary document")
+        for index in range(progress.upserted, len(updates)):
+            document = await self._connection.upsert(self._namespace, queries[index], updates[index])
+            progress.upserted += 1
+            yield self._document(event, document)
 
     def _document(self, event: Event, document: Document) -> Event:
         # It has no id: with `_id` as one, a broker would drop a later version of the document as a duplicate.

@@ -5,9 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
-from flowgen.engine.config import Checking, Finding, ProcessorConfig
-from flowgen.engine.ordering import check_order
-from flowgen.engine.redelivery import RedeliveringConfig
+from flowgen.api import Checking, Finding, ProcessorConfig, RedeliveringConfig, check_order
 from flowgen.events import templates
 from flowgen.settings import PER_EVENT, Renamed, option, required
 

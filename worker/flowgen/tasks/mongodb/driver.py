@@ -14,8 +14,8 @@ from pymongo import ReadPreference, ReturnDocument, errors
 from pymongo.change_stream import ChangeStream
 from pymongo.read_concern import ReadConcern
 
+from flowgen.api import TaskContext
 from flowgen.clients.credentials import Credentials
-from flowgen.engine.context import TaskContext
 from flowgen.errors import FlowgenError, PermanentError, TransientError
 from flowgen.tasks.mongodb.login import Login
 

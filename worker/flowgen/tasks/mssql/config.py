@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Annotated
 
-from flowgen.engine.config import Checking, Finding, ProcessorConfig
+from flowgen.api import Checking, Finding, ProcessorConfig
 from flowgen.errors import PermanentError
 from flowgen.events import templates
 from flowgen.settings import POSITIVE, Duration, ResourceRef, Templated, TextOrResource, option, required

@@ -4,8 +4,7 @@ from collections.abc import AsyncIterator
 from decimal import Decimal
 from typing import Any
 
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Processor
+from flowgen.api import Processor, TaskContext
 from flowgen.errors import PermanentError
 from flowgen.events.event import Event
 from flowgen.events.payloads import Arrow

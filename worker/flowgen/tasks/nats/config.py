@@ -6,8 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from flowgen.engine.config import Checking, Finding, ProcessorConfig
-from flowgen.engine.redelivery import RedeliveringConfig
+from flowgen.api import Checking, Finding, ProcessorConfig, RedeliveringConfig
 from flowgen.settings import (
     PER_EVENT,
     POSITIVE,

@@ -6,7 +6,7 @@ import re
 from datetime import datetime
 from typing import Any
 
-from flowgen.engine.context import TaskContext
+from flowgen.api import TaskContext
 from flowgen.errors import TransientError
 from flowgen.tasks.nats.config import NatsSubscriberConfig
 from flowgen.tasks.nats.link import Link, Refused
@@ -31,6 +31,7 @@ class Consumer:
         self.name = config.durable_name or default_name(context.flow.identity, config.name)
         self.stream = ""
         self.info: dict[str, Any] = {}  # as last seen
+        self.has_new_subject = False
         self._config = config
         self._context = context
         self._link = link
@@ -118,6 +119,7 @@ class Consumer:
             try:
                 if self.settings.get(name) != value:
                     await self._put(self.settings | {name: value})
+                    self.has_new_subject |= name == "filter_subject"
                     self._context.log.info("Updated the consumer", consumer=self.name, setting=name)
                 self._context.recover(_NOT_UPDATED, name)
             except Refused as refusal:

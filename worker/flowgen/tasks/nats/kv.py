@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Processor
+from flowgen.api import Processor, TaskContext
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 from flowgen.events.event import Event
-from flowgen.events.payloads import Json
+from flowgen.events.payloads import Json, Payload
 from flowgen.events.templates import Template
 from flowgen.store.config import CacheSettings, SystemBucket
 from flowgen.store.nats_bucket import Bucket
@@ -45,6 +44,9 @@ class NatsKv(Processor[NatsKvConfig]):
 
     async def close(self) -> None:
         await self._bucket.close()
+
+    def preload(self, payload: Payload) -> None:
+        payload.view()
 
     async def process(self, event: Event) -> Event:
         return self.output(event, Json(await self._operation(event)))

@@ -15,8 +15,8 @@ import orjson
 from nats.aio.client import Client
 from nats.protocol.parser import Parser
 
+from flowgen.api import TaskContext
 from flowgen.clients import nats as nats_client
-from flowgen.engine.context import TaskContext
 from flowgen.errors import TransientError
 
 # Takes the subject, the reply subject, the header block and the body. It must not raise.

@@ -7,11 +7,10 @@ from typing import Any
 
 import orjson
 
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Later, Processor
+from flowgen.api import Deferred, Processor, TaskContext
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.event import Event
-from flowgen.events.payloads import Json
+from flowgen.events.payloads import Json, Payload
 from flowgen.events.templates import Template
 from flowgen.tasks.nats import wire
 from flowgen.tasks.nats.config import NatsPublisherConfig
@@ -23,8 +22,8 @@ from flowgen.tasks.nats.subjects import check_header_value, check_subject, escap
 # JetStream's error codes for a message or its headers being too large, and for an expectation that is not met.
 _NEVER_ACCEPTED = (10054, 10097, 10060, 10070, 10071)
 
-# What awaits an answer: its result, event, subject and id, and when it was sent.
-_Publish = tuple[Later, Event, bytes, bytes, float]
+# What awaits an answer: its result, event and subject, and when it was sent.
+_Publish = tuple[Deferred, Event, bytes, float]
 
 
 class NatsPublisher(Processor[NatsPublisherConfig]):
@@ -35,7 +34,7 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         self._msg_id = None if config.msg_id is None else Template(config.msg_id, "msg_id")
         self._headers = {name.encode(): Template(text, f"headers.{name}") for name, text in config.headers.items()}
         self._has_more = bool(self._headers or context.flow.tracer)
-        self._ids = MessageIds(f"{context.flow.identity}\0{config.name}")
+        self._ids = MessageIds(context)
         self._link = Link(context, self._lost)
         self._inbox = b""
         self._sent = 0
@@ -47,14 +46,17 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         if self.config.stream is not None:
             await apply_stream(self._link, self.config.stream, self._subjects_it_may_use())
         self._inbox = self._link.listen(self._answered, b".*")
-        self._sweep()
 
     async def close(self) -> None:
         if self._sweep_timer is not None:
             self._sweep_timer.cancel()
         await self._link.close()
 
-    def process(self, event: Event) -> Later:
+    def preload(self, payload: Payload) -> None:
+        if isinstance(payload, Json):  # the other formats are sent as they are
+            payload.json()
+
+    def process(self, event: Event) -> Deferred:
         link = self._link
         if not link.up:
             raise TransientError("not connected to NATS")
@@ -70,9 +72,11 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         self._sent += 1
         reply = b"%b.%d" % (self._inbox, self._sent)
         link.send(b"HPUB %b %b %d %d\r\n%b%b\r\n" % (subject, reply, len(headers), size, headers, body))
-        later = Later()
-        self._waiting[reply] = (later, event, subject, id, monotonic())
-        return later
+        deferred = Deferred()
+        self._waiting[reply] = (deferred, event, subject, monotonic())
+        if self._sweep_timer is None:
+            self._sweep_later()
+        return deferred
 
     def _subject_of(self, event: Event | None) -> bytes:
         subject = self._subject.text(event)
@@ -99,7 +103,7 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         publish = self._waiting.get(reply)
         if publish is None:  # it timed out
             return
-        later, event, subject, _id, _sent_at = publish
+        deferred, event, subject, _sent_at = publish
         try:
             answer: dict[str, Any] = orjson.loads(body)
             if "error" in answer:
@@ -119,21 +123,23 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
                 self._fail(reply, TransientError(f"no stream holds the subject '{subject.decode()}'"))
             return
         del self._waiting[reply]
-        later.succeed(self.output(event, Json(result)))
+        deferred.succeed(self.output(event, Json(result)))
 
     def _fail(self, reply: bytes, error: Exception) -> None:
-        later, event, _, id, _ = self._waiting.pop(reply)
-        self._ids.keep_for_retry(event, id)
-        later.fail(error)
+        self._waiting.pop(reply)[0].fail(error)
+
+    def _sweep_later(self) -> None:
+        """One timer stands in for a timeout on each message."""
+        self._sweep_timer = asyncio.get_running_loop().call_later(min(self.config.ack_timeout / 4, 1), self._sweep)
 
     def _sweep(self) -> None:
-        """One timer stands in for a timeout on each message."""
         timeout = self.config.ack_timeout
-        self._sweep_timer = asyncio.get_running_loop().call_later(min(timeout / 4, 1), self._sweep)
         too_old = monotonic() - timeout
         for reply in [reply for reply, (*_, sent_at) in self._waiting.items() if sent_at < too_old]:
             self._fail(reply, TransientError(f"no stream confirmed the message within {timeout:g}s"))
-        self._ids.forget_ended()
+        self._sweep_timer = None
+        if self._waiting:
+            self._sweep_later()
 
     def _lost(self) -> None:
         for reply in list(self._waiting):

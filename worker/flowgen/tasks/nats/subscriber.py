@@ -1,15 +1,10 @@
 """`nats_jetstream_subscriber`: hands a consumer's messages to the flow, and tells the server how each one ended."""
 
 import asyncio
-from collections import Counter
 from time import monotonic
 
-from flowgen.engine.context import TaskContext
-from flowgen.engine.inlet import Delivery, Inlet
-from flowgen.engine.letters import Message, Verdict
-from flowgen.engine.task import Source
+from flowgen.api import Inlet, Queue, Source, TaskContext
 from flowgen.errors import TransientError
-from flowgen.events.event import Failure
 from flowgen.events.payloads import Bytes
 from flowgen.tasks.nats import wire
 from flowgen.tasks.nats.config import NatsSubscriberConfig
@@ -21,15 +16,8 @@ from flowgen.tasks.nats.wire import Place
 
 _TICK = 0.05
 _SECONDS_BETWEEN_LOOKS = 1.0
+_SECONDS_BETWEEN_IDLE_LOOKS = 10.0
 _ACK, _IN_PROGRESS, _HAND_BACK, _GIVE_UP = b"", b"+WPI", b"-NAK", b"+TERM"
-
-
-class _Strikes(Counter[Place]):
-    """How often each message has failed alone, in any of this worker's parallel instances."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.verdicts: dict[Place, Verdict] = {}  # of those whose next delivery is for the dead_letter chain
 
 
 class NatsSubscriber(Source[NatsSubscriberConfig]):
@@ -39,10 +27,11 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
         self._consumer = Consumer(config, context, self._link)
         self._held: dict[Place, bytes] = {}  # with the subject that takes its ack
         self._unsent: list[bytes] = []  # answers that wait for a connection
-        self._strikes = context.flow.per_flow.get(_Strikes, key=config.name)
         self._progress: asyncio.TimerHandle | None = None
         self._pulls: Pulls | None = None
         self._inlet: Inlet
+        self._queue: Queue[Place]
+        self._dozing: asyncio.Future[None] | None = None
         self._paused = False
         self._more_at_server = False
         self._told_of_raw_body = False
@@ -52,9 +41,7 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
         await self._consumer.apply()
 
     async def run(self, inlet: Inlet) -> None:
-        self._inlet = inlet
-        if self.config.ordered:
-            inlet.window = 1
+        self._inlet, self._queue = inlet, inlet.open_queue(self, self._name_of)
         if await self._consumer.apply(inlet.window):
             # An answer names only a sequence, which may be another message's by now.
             self._unsent.clear()
@@ -62,7 +49,8 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
         self._send_unsent()
         self._keep_alive()
         inbox = self._link.listen(self._take)
-        pulls = self._pulls = Pulls(self.config, self._consumer, self._link, inlet, inbox)
+        pulls = self._pulls = Pulls(self.config, self._consumer, self._link, inlet, inbox, self._wake)
+        inlet.when_room_opens(pulls.top_up_soon)
         try:
             pulls.top_up_soon()
             await self._watch(pulls)
@@ -87,60 +75,101 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
         info = self._consumer.info
         return info["num_pending"] + info["num_ack_pending"] if info else None
 
+    def ack(self, key: Place) -> None:
+        self._settle(key, _ACK)
+
+    def retry(self, key: Place, delay: float) -> None:
+        self._settle(key, b'-NAK {"delay":%d}' % nanoseconds(delay) if delay else _HAND_BACK)
+
+    def drop(self, key: Place) -> None:
+        self._settle(key, _GIVE_UP)
+
+    def _settle(self, key: Place, word: bytes) -> None:
+        if reply := self._held.pop(key, None):  # else it was handed back, or its consumer is gone
+            self._answer(reply, word)
+        if self._paused:
+            self._set_paused(False)
+
+    def _name_of(self, key: Place) -> str:
+        return f"message {int(key[0])} of the stream '{self._consumer.stream}'"
+
     async def _watch(self, pulls: Pulls) -> None:
         """An empty stream, a dead connection and a lost consumer are all silent, so it asks the server."""
         inlet, consumer = self._inlet, self._consumer
-        looked = monotonic()
+        looked, pause = monotonic(), _SECONDS_BETWEEN_LOOKS
+        seen = pulls.count
         unheard_at: int | None = None
         while True:
             await asyncio.sleep(_TICK)
             pulls.check()
+            if pulls.count != seen:
+                pause = _SECONDS_BETWEEN_LOOKS
             # A buffer holds all that we have, and the server has more but sends none: other replicas may use the limit.
             starved = self._held and not inlet.moving and not inlet.full and self._more_at_server
-            if not starved and monotonic() - looked < _SECONDS_BETWEEN_LOOKS:
+            if not starved and monotonic() - looked < pause:
+                if not (self._held and self._more_at_server):
+                    await self._doze(looked + pause - monotonic())
                 continue
-            received, asked = inlet.stats.received, pulls.asked
+            was_idle, seen, asked = pulls.count == seen, pulls.count, pulls.asked
             await consumer.check()
             looked, info = monotonic(), consumer.info
             self._more_at_server = info["num_pending"] > 0
-            quiet = received == inlet.stats.received
+            quiet = seen == pulls.count
             self._set_paused(quiet and 0 < consumer.settings["max_ack_pending"] <= info["num_ack_pending"])
             unheard = quiet and asked > 0 and not info["num_waiting"]
-            if unheard and unheard_at == received:
+            if unheard and unheard_at == seen:
                 pulls.start_over()
                 unheard = False
-            unheard_at = received if unheard else None
-            floor = info["ack_floor"]["stream_seq"]
-            for key in [key for key in self._strikes if int(key[0]) <= floor]:  # another replica finished them
-                del self._strikes[key]
-                self._strikes.verdicts.pop(key, None)
+            unheard_at = seen if unheard else None
+            is_idle = was_idle and quiet and not unheard and not self.backlog()
+            pause = min(2 * pause, _SECONDS_BETWEEN_IDLE_LOOKS) if is_idle else _SECONDS_BETWEEN_LOOKS
+            pulls.is_idle = is_idle
+
+    async def _doze(self, seconds: float) -> None:
+        """Sleeps, unless a message or trouble comes first."""
+        loop = asyncio.get_running_loop()
+        self._dozing = loop.create_future()
+        timer = loop.call_later(seconds, self._wake)
+        try:
+            await self._dozing
+        finally:
+            timer.cancel()
+            self._dozing = None
+
+    def _wake(self) -> None:
+        dozing, self._dozing = self._dozing, None
+        if dozing is not None and not dozing.done():
+            dozing.set_result(None)
 
     def _take(self, subject: bytes, reply: bytes, headers: bytes, body: bytes) -> None:
         pulls, inlet = self._pulls, self._inlet
         assert pulls is not None
-        if not reply:
-            pulls.take_status(headers)
-            return
         try:
-            pulls.received()
-            _, sequence, _, stored_at, pending = _numbers(reply)
+            if not reply:
+                pulls.take_status(headers)
+                return
+            size = len(headers) + len(body)
+            pulls.received(size)
+            if self._dozing is not None:
+                self._wake()
+            deliveries, sequence, _, stored_at, pending = _numbers(reply)
             key = Place((sequence, stored_at))
             self._more_at_server = pending != b"0"
             if key in self._held:  # the server missed our progress acks, as in a restart
                 self._held[key] = reply
-            elif inlet.unsettled >= inlet.window:
+            elif inlet.unfinished >= inlet.window:
                 self._answer(reply, _HAND_BACK)
             else:
                 self._held[key] = reply
                 if self._paused:
                     self._set_paused(False)
-                self._submit(key, subject, headers, body)
+                self._submit(key, subject, headers, body, size, int(deliveries))
                 if len(self._held) == self._consumer.info["config"]["max_ack_pending"]:
                     self._set_paused(True)
         except Exception as error:  # it would end the client's reading for good
-            inlet.on_crash(error)
+            inlet.crash(error)
 
-    def _submit(self, key: Place, subject: bytes, block: bytes, body: bytes) -> None:
+    def _submit(self, key: Place, subject: bytes, block: bytes, body: bytes, size: int, deliveries: int) -> None:
         payload = wire.decode(body)
         name = subject.decode(errors="replace")
         if isinstance(payload, Bytes) and not self._told_of_raw_body:
@@ -150,43 +179,7 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
             id, meta = headers.get("Nats-Msg-Id"), {"headers": headers}
         else:
             id = meta = None
-        if self._strikes and (verdict := self._strikes.verdicts.get(key)):
-            self._inlet.bury(Message(payload, name, id, meta, None), verdict, self._settled, key)
-        else:
-            self._inlet.submit(payload, self._settled, key, name, id, meta, None, self.config.ack_timeout)
-
-    def _settled(self, delivery: Delivery) -> None:
-        key = delivery.tag
-        if key in self._held:  # else it was handed back or its consumer is gone, and it only makes room
-            if delivery.failure is None:
-                self._answer(self._held.pop(key), _ACK)
-            else:
-                self._failed(delivery, delivery.failure)
-        if self._paused:
-            self._set_paused(False)
-        assert self._pulls is not None
-        self._pulls.top_up_soon()
-
-    def _failed(self, delivery: Delivery, failure: Failure) -> None:
-        key, most = delivery.tag, self.config.max_deliver
-        if failure.alone and (most is not None or self._inlet.dead_letters):
-            self._strikes[key] += 1
-            if self._inlet.is_hopeless(self._strikes[key]):
-                self._strikes.verdicts[key] = Verdict(failure, self._strikes[key])
-                self._answer(self._held.pop(key), _HAND_BACK)
-                return
-            if most is not None and self._strikes[key] >= most:
-                del self._strikes[key]
-                what = f"message {int(key[0])} of the stream '{self._consumer.stream}' after {most} failures"
-                self._inlet.drop(what, failure)
-                self._answer(self._held.pop(key), _GIVE_UP)
-                return
-        deliveries = int(_numbers(self._held[key])[0])
-        wait = self.config.redelivery_wait(deliveries)
-        if delivery.withdrawn and self._inlet.exhausted:
-            self._answer(self._held.pop(key), _HAND_BACK)
-        else:
-            self._answer(self._held.pop(key), b'-NAK {"delay":%d}' % nanoseconds(wait))
+        self._queue.submit(key, payload, name, id, meta, None, size, deliveries)
 
     def _hand_back(self, subject: bytes, reply: bytes, headers: bytes, body: bytes) -> None:
         if reply:
@@ -220,7 +213,7 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
 
     def _lost(self) -> None:
         if self._pulls is not None:
-            self._pulls.trouble = "lost the connection to NATS"
+            self._pulls.fail("lost the connection to NATS")
 
 
 def _numbers(reply: bytes) -> list[bytes]:

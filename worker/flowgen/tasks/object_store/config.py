@@ -5,8 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from flowgen.engine.config import Checking, Finding, ProcessorConfig
-from flowgen.engine.schema_checks import check_schema
+from flowgen.api import Checking, Finding, ProcessorConfig, check_schema
 from flowgen.errors import PermanentError, did_you_mean
 from flowgen.settings import PER_EVENT, Settings, Templated, option, required
 from flowgen.tasks.object_store import client_options, locations

@@ -4,7 +4,6 @@ import shutil
 import tempfile
 from typing import Any
 
-from flowgen.engine.attempts import Attempts
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.event import Event
 from flowgen.events.json_codec import type_name
@@ -22,21 +21,20 @@ class Move(Operation):
         self._from_event = self.urls("source_files") if isinstance(config.source_files, str) else None
         listed = config.source_files if isinstance(config.source_files, list) else []
         self._listed = [Urls(url, "source_files", config.within) for url in listed]
-        self._attempts = Attempts[set[Location]](config.retry, set)
 
     async def process(self, event: Event) -> Event:
         destination = self._destination.of(event)
-        with self._attempts.at(event) as moved:
-            if self._source:
-                source = self._source.template.text(event)
-                files = await self.blocking(self._found, self._source.of(event))
-            else:
-                files = list(dict.fromkeys(self._named(event)))
-                source = f"[{len(files)} files]"
-            for location, entry in (await self.blocking(self._plan, files, destination)).items():
-                if entry:
-                    await self.blocking(self._move, entry, destination.child(location.name))
-                moved.add(location)
+        moved = self.task.context.progress(event, set[Location])
+        if self._source:
+            source = self._source.template.text(event)
+            files = await self.blocking(self._found, self._source.of(event))
+        else:
+            files = list(dict.fromkeys(self._named(event)))
+            source = f"[{len(files)} files]"
+        for location, entry in (await self.blocking(self._plan, files, destination)).items():
+            if entry:
+                await self.blocking(self._move, entry, destination.child(location.name))
+            moved.add(location)
         result = {"source": source, "destination": self._destination.template.text(event), "files_moved": len(moved)}
         return self.task.output(event, Json(result))
 

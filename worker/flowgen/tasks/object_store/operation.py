@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from flowgen.engine.task import Processor, Result
+from flowgen.api import Processor, Result
 from flowgen.events.event import Event
 from flowgen.tasks.object_store.config import ObjectStoreConfig
 from flowgen.tasks.object_store.locations import Urls

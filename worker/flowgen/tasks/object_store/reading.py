@@ -4,8 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import AsyncIterator
 
-from flowgen.engine.acks import Ack
-from flowgen.engine.attempts import Attempts
+from flowgen.api import Outcome
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events import schemas
 from flowgen.events.event import Event
@@ -22,36 +21,36 @@ class Read(Operation):
         if self.schema is not None:
             schemas.check(self.schema, as_table=True)
         self._path = self.urls("path", wildcards=True)
-        self._attempts = Attempts[Counter[_Version]](self.config.retry, Counter)
         self._claims = self.task.context.flow.per_flow.get(_Claims, key=self.task.name)
 
     async def process(self, event: Event) -> AsyncIterator[Event]:
-        with self._attempts.at(event) as emitted:
-            for entry in await self.blocking(self._files, self._path.of(event)):
-                version, deletion = (entry.location, entry.e_tag), None
-                if self.config.delete_after_read:
-                    if (earlier := self._claims.get(version)) and earlier.ack.ended_well is not False:
-                        event.ack.follow(earlier.ack, self.task.name)
-                        continue
-                    deletion = _Deletion(self, self._claims, entry, event.ack)
-                meta = {**event.meta, "file": entry.location.key}
-                opener = functools.partial((await self.blocking(self.stores.of, entry.location)).open, entry)
-                payloads = formats.read(opener, str(entry.location), self.config, self.schema)
-                try:
-                    count = 0
-                    while (payload := await self.blocking(next, payloads, None)) is not None:
-                        count += 1
-                        if count > emitted[version]:  # a retry goes on where it stopped
-                            emitted[version] = count
-                            yield self.task.output(event, payload, meta=meta)
-                    if entry.location.system == "file" and not await self.blocking(self.is_unchanged, entry):
-                        raise TransientError(f"{entry.location} changed while it was read")
-                except BaseException:
-                    if deletion:
-                        deletion.discard()
-                    raise
+        context = self.task.context
+        emitted = context.progress(event, Counter[_Version])
+        for entry in await self.blocking(self._files, self._path.of(event)):
+            version, deletion = (entry.location, entry.e_tag), None
+            if self.config.delete_after_read:
+                if (earlier := self._claims.get(version)) and not earlier.outcome.failed:
+                    context.depend_on(event, earlier.outcome)
+                    continue
+                deletion = _Deletion(self, self._claims, entry, context.outcome_of(event))
+            meta = {**event.meta, "file": entry.location.key}
+            opener = functools.partial((await self.blocking(self.stores.of, entry.location)).open, entry)
+            payloads = formats.read(opener, str(entry.location), self.config, self.schema)
+            try:
+                count = 0
+                while (payload := await self.blocking(next, payloads, None)) is not None:
+                    count += 1
+                    if count > emitted[version]:  # a retry goes on where it stopped
+                        emitted[version] = count
+                        yield self.task.output(event, payload, meta=meta)
+                if entry.location.system == "file" and not await self.blocking(self.is_unchanged, entry):
+                    raise TransientError(f"{entry.location} changed while it was read")
+            except BaseException:
                 if deletion:
-                    event.ack.stage(deletion)
+                    deletion.discard()
+                raise
+            if deletion:
+                context.stage(event, deletion)
 
     def is_unchanged(self, entry: Entry) -> bool:
         return entry.is_version_of(self.stores.of(entry.location).stat(entry.location))
@@ -76,9 +75,9 @@ class _Claims(dict[_Version, "_Deletion"]):
 
 
 class _Deletion:
-    def __init__(self, operation: Read, claims: _Claims, entry: Entry, ack: Ack) -> None:
+    def __init__(self, operation: Read, claims: _Claims, entry: Entry, outcome: Outcome) -> None:
         self.task = operation.task.name
-        self.ack = ack
+        self.outcome = outcome
         self._operation = operation
         self._claims = claims
         self._entry = entry

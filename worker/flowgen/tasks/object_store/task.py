@@ -8,9 +8,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from flowgen.api import Processor, Result, TaskContext
 from flowgen.clients.credentials import CredentialsFile
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Processor, Result
 from flowgen.events.event import Event
 from flowgen.events.templates import Template
 from flowgen.tasks.object_store import locations

@@ -9,8 +9,6 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
-from flowgen.engine.attempts import Attempts
-from flowgen.engine.repeats import Siblings
 from flowgen.errors import FlowgenError, PermanentError
 from flowgen.events import schemas
 from flowgen.events.event import Event
@@ -38,20 +36,18 @@ class Write(Operation):
             schemas.check(self.schema, as_table=config.format not in ("auto", "avro"))
         self._path = self.urls("path")
         self._file_name = Template(config.file_name, "file_name") if config.file_name else None
-        self._attempts = Attempts(config.retry, _Progress)
-        self._siblings = Siblings()
         self._being_written: set[Location] = set()
 
     async def process(self, event: Event) -> AsyncIterator[Event]:
         base = self._path.of(event)
-        with self._attempts.at(event) as progress:
-            # Every part is encoded before any is written.
-            for folder, file in (await self.blocking(self._encode, event)).items():
-                if folder not in progress.written:
-                    location, e_tag = await self._write(event, base, folder, file, progress)
-                    progress.written.add(folder)
-                    result = {"status": "success", "path": location.key, "url": str(location)}
-                    yield self.task.output(event, Json({**result, "size": len(file.content), "e_tag": e_tag}), id=e_tag)
+        progress = self.task.context.progress(event, _Progress)
+        # Every part is encoded before any is written.
+        for folder, file in (await self.blocking(self._encode, event)).items():
+            if folder not in progress.written:
+                location, e_tag = await self._write(event, base, folder, file, progress)
+                progress.written.add(folder)
+                result = {"status": "success", "path": location.key, "url": str(location)}
+                yield self.task.output(event, Json({**result, "size": len(file.content), "e_tag": e_tag}), id=e_tag)
 
     def _encode(self, event: Event) -> dict[str, formats.Encoding]:
         options, schema, keys = self.config, self.schema, self.config.partition_keys
@@ -78,7 +74,7 @@ class Write(Operation):
             location = base.child(f"{stem}.{file.extension}")
             if folder not in progress.suffixes:
                 digest = await self.blocking(lambda: hashlib.sha256(file.content).hexdigest()[:24])
-                progress.suffixes[folder] = f"{digest}-{self._siblings.number(event.ack, (location, digest))}"
+                progress.suffixes[folder] = f"{digest}-{self.task.context.occurrence(event, (location, digest))}"
             # An equal sibling must not pass for a repeat.
             if progress.suffixes[folder].endswith("-1") and location not in self._being_written:
                 self._being_written.add(location)

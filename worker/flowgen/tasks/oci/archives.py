@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple, Self
 
-from flowgen.engine.snapshots import MAX_ENTRIES, Snapshot, Stored, relative_path
 from flowgen.errors import PermanentError
+from flowgen.tasks.syncing.snapshots import MAX_ENTRIES, Snapshot, Stored, relative_path
 
 # tarfile reads long names and extended headers whole, at whatever size they declare.
 _MAX_HEADER_BYTES = 2**20

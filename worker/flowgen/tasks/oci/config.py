@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from flowgen.engine.config import ProcessorConfig
+from flowgen.api import ProcessorConfig
 from flowgen.settings import POSITIVE, Duration, option, required
 
 DIGEST = r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}"

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from flowgen.engine.snapshots import File
 from flowgen.tasks.oci.archives import Entry
+from flowgen.tasks.syncing.snapshots import File
 
 _WHITEOUT = ".wh."
 _OPAQUE = ".wh..wh..opq"

@@ -17,12 +17,12 @@ from yarl import URL
 from flowgen.clients.credentials import CredentialsFile
 from flowgen.clients.http import Answer, HttpClient, Limits
 from flowgen.clients.loopback import is_loopback, is_private_channel
-from flowgen.engine.syncing import NotPublished
 from flowgen.errors import PermanentError, TransientError
 from flowgen.tasks.oci import manifests
 from flowgen.tasks.oci.config import DIGEST, OciSyncConfig
 from flowgen.tasks.oci.login import DOCKER_HUB, Login, api_host
 from flowgen.tasks.oci.manifests import Descriptor
+from flowgen.tasks.syncing.syncer import NotPublished
 
 _MAX_INDEX_DEPTH = 4
 _SMALL = Limits(max_bytes=4 * 2**20, too_large="the registry's manifest or token is larger than 4 MiB")

@@ -3,10 +3,8 @@
 import asyncio
 from typing import IO
 
+from flowgen.api import TaskContext
 from flowgen.clients.http import HttpClient
-from flowgen.engine.context import TaskContext
-from flowgen.engine.snapshots import File, Snapshot, relative_path
-from flowgen.engine.syncing import Syncer
 from flowgen.errors import PermanentError
 from flowgen.tasks.oci.archives import Archives, Entry, compression_of
 from flowgen.tasks.oci.config import OciSyncConfig
@@ -14,6 +12,8 @@ from flowgen.tasks.oci.login import Login
 from flowgen.tasks.oci.manifests import Descriptor
 from flowgen.tasks.oci.overlay import Overlay
 from flowgen.tasks.oci.registry import Registry
+from flowgen.tasks.syncing.snapshots import File, Snapshot, relative_path
+from flowgen.tasks.syncing.syncer import Syncer
 
 # What archives may add to their files in headers and padding.
 _PACKAGING_BYTES = 16 * 2**20

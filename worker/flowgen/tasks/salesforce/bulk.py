@@ -8,9 +8,7 @@ from typing import Any
 
 import pyarrow
 
-from flowgen.engine.attempts import Attempts
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Result
+from flowgen.api import Result, TaskContext
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.event import Event
 from flowgen.events.payloads import Arrow, Json
@@ -37,26 +35,23 @@ class SalesforceBulk(Querying[SalesforceBulkConfig]):
     def __init__(self, config: SalesforceBulkConfig, context: TaskContext) -> None:
         super().__init__(config, context)
         self._id = Input(config.job_id, "job_id")
-        self._attempts = Attempts(config.retry, _Progress)
 
     def process(self, event: Event) -> Result:
         return self._results(event) if self.config.operation == "get_results" else self._job(event)
 
     async def _job(self, event: Event) -> Event:
         operation = self.config.operation
-        with self._attempts.at(event) as progress:
-            if operation == "create":
-                progress.job = progress.job or await self.org.json(
-                    "POST", "/jobs/query", body=self._new(event), once=True
-                )
-                job = await self._awaited(progress.job, progress)
-            elif operation == "get":
-                job = await self._awaited(await self.org.json("GET", f"/jobs/query/{self._id.id(event)}"), progress)
-            elif operation == "abort":
-                job = await self.org.json("PATCH", f"/jobs/query/{self._id.id(event)}", body={"state": "Aborted"})
-            else:
-                await self.org.json("DELETE", f"/jobs/query/{(id := self._id.id(event))}")
-                return self.output(event, Json({"job_id": id, "deleted": True}), id=id)
+        progress = self.context.progress(event, _Progress)
+        if operation == "create":
+            progress.job = progress.job or await self.org.json("POST", "/jobs/query", body=self._new(event), once=True)
+            job = await self._awaited(progress.job, progress)
+        elif operation == "get":
+            job = await self._awaited(await self.org.json("GET", f"/jobs/query/{self._id.id(event)}"), progress)
+        elif operation == "abort":
+            job = await self.org.json("PATCH", f"/jobs/query/{self._id.id(event)}", body={"state": "Aborted"})
+        else:
+            await self.org.json("DELETE", f"/jobs/query/{(id := self._id.id(event))}")
+            return self.output(event, Json({"job_id": id, "deleted": True}), id=id)
         return self.output(event, Json(job), id=job["id"])
 
     def _new(self, event: Event) -> dict[str, str]:
@@ -87,18 +82,18 @@ class SalesforceBulk(Querying[SalesforceBulkConfig]):
 
     async def _results(self, event: Event) -> AsyncIterator[Event]:
         id = self._id.id(event)
-        with self._attempts.at(event) as progress:
-            job = progress.job = progress.job or await self._awaited(
-                await self.org.json("GET", f"/jobs/query/{id}"), progress
-            )
-            while progress.locator != "null":
-                batch, progress.locator = await self._page(job, progress)
-                if batch is not None and batch.num_rows:
-                    progress.batches += 1
-                    progress.rows += batch.num_rows
-                    yield self.output(event, Arrow(batch), id=f"{id}-{progress.batches - 1}")
-            if not progress.batches:
-                yield self.output(event, Arrow(pyarrow.RecordBatch.from_pylist([], progress.schema)), id=id)
+        progress = self.context.progress(event, _Progress)
+        job = progress.job = progress.job or await self._awaited(
+            await self.org.json("GET", f"/jobs/query/{id}"), progress
+        )
+        while progress.locator != "null":
+            batch, progress.locator = await self._page(job, progress)
+            if batch is not None and batch.num_rows:
+                progress.batches += 1
+                progress.rows += batch.num_rows
+                yield self.output(event, Arrow(batch), id=f"{id}-{progress.batches - 1}")
+        if not progress.batches:
+            yield self.output(event, Arrow(pyarrow.RecordBatch.from_pylist([], progress.schema)), id=id)
 
     async def _page(self, job: dict[str, Any], progress: _Progress) -> tuple[pyarrow.RecordBatch | None, str]:
         query = {"maxRecords": self.config.batch_size, "locator": progress.locator}

@@ -3,8 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from flowgen.engine.attempts import Attempts
-from flowgen.engine.context import TaskContext
+from flowgen.api import TaskContext
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events import json_codec
 from flowgen.events.event import Event
@@ -29,14 +28,13 @@ class SalesforceComposite(OrgTask[SalesforceCompositeConfig]):
         self._fields = [Input(field, "fields") for field in config.fields]
         self._ids = Ids(config.ids, "ids")
         self._records = Records(config.payload)
-        self._attempts = Attempts[_Results](config.retry, dict)
 
     async def process(self, event: Event) -> Event:
         operation = {"get": self._get, "delete": self._delete, "tree": self._tree}.get(
             self.config.operation, self._write
         )
-        with self._attempts.at(event) as results:
-            return self.output(event, Json(await operation(event, results)))
+        results = self.context.progress(event, _Results)
+        return self.output(event, Json(await operation(event, results)))
 
     async def _get(self, event: Event, results: _Results) -> Any:
         ids, path = self._ids.of(event), f"/composite/sobjects/{self._type.name(event)}"

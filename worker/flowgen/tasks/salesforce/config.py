@@ -7,10 +7,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from flowgen.api import Checking, Finding, ProcessorConfig, RedeliveringConfig, check_order
 from flowgen.clients.loopback import is_private_channel
-from flowgen.engine.config import Checking, Finding, ProcessorConfig
-from flowgen.engine.ordering import check_order
-from flowgen.engine.redelivery import RedeliveringConfig
 from flowgen.errors import did_you_mean
 from flowgen.settings import (
     PER_EVENT,

@@ -9,11 +9,11 @@ from urllib.parse import urlencode
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from yarl import URL
 
+from flowgen.api import FlowContext
 from flowgen.clients.credentials import CredentialsFile
 from flowgen.clients.http import HttpClient, Limits
 from flowgen.clients.http_credentials import Token
 from flowgen.clients.redaction import excerpt
-from flowgen.engine.context import FlowContext
 from flowgen.errors import FlowgenError, TransientError
 from flowgen.tasks.salesforce.config import private_url
 

@@ -5,7 +5,7 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from flowgen.engine.context import TaskContext
+from flowgen.api import TaskContext
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.event import Event
 from flowgen.events.payloads import Json

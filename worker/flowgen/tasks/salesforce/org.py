@@ -7,9 +7,9 @@ from urllib.parse import quote, urlencode
 
 from yarl import URL
 
+from flowgen.api import Processor
 from flowgen.clients.http import Answer, Limits, NotSent
 from flowgen.clients.redaction import excerpt
-from flowgen.engine.task import Processor
 from flowgen.errors import FlowgenError, PermanentError, TransientError
 from flowgen.events import json_codec
 from flowgen.tasks.salesforce.config import SalesforceConfig
@@ -28,7 +28,7 @@ Config = TypeVar("Config", bound=SalesforceConfig)
 
 class Refused(PermanentError):
     def __init__(self, message: str, code: str, answer: Answer) -> None:
-        super().__init__(message)
+        super().__init__(message, status=answer.status)
         self.code = code
         self.answer = answer
 
@@ -114,12 +114,16 @@ def _error(answer: Answer, code: str, session: Session, once: bool) -> FlowgenEr
             text = code
     message = f"Salesforce answered {answer.status}: {excerpt(text, [session.token])}"
     if code in PASSING_CODES or answer.status in (429, 503):
-        return TransientError(message, answer.retry_after())
+        return TransientError(message, answer.retry_after(), status=answer.status)
     is_fault = _FAULT.search(answer.text()) is not None  # SOAP sends every refusal as a 500
     if (answer.status >= 500 or answer.status == 408) and not is_fault:
-        return _uncertain(TransientError(message), once)
+        return _uncertain(TransientError(message, status=answer.status), once)
     return Refused(message, code, answer)
 
 
 def _uncertain(error: TransientError, once: bool) -> FlowgenError:
-    return PermanentError(f"{error}. The call may have taken effect, so it is not tried again") if once else error
+    return (
+        PermanentError(f"{error}. The call may have taken effect, so it is not tried again", status=error.status)
+        if once
+        else error
+    )

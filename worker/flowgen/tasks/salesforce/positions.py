@@ -7,8 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-from flowgen.engine.context import TaskContext
-from flowgen.engine.cursors import Cursor
+from flowgen.api import Cursor, TaskContext
 from flowgen.errors import FlowgenError, PermanentError
 from flowgen.events.payloads import Avro
 from flowgen.tasks.salesforce.bus import Stream

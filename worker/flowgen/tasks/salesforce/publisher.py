@@ -6,9 +6,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from flowgen.engine.attempts import Attempts
-from flowgen.engine.context import TaskContext
-from flowgen.engine.task import Processor
+from flowgen.api import Processor, TaskContext
 from flowgen.errors import PermanentError
 from flowgen.events.avro_codec import to_avro
 from flowgen.events.event import Event
@@ -32,7 +30,6 @@ class SalesforcePublisher(Processor[SalesforcePublisherConfig]):
         super().__init__(config, context)
         self._records = Records(config.payload)
         self._subject = config.topic.strip("/").replace("/", ".").lower()
-        self._attempts = Attempts[list[dict[str, Any]]](config.retry, list)
         self._dropped: set[str] = set()
 
     async def start(self) -> None:
@@ -52,13 +49,13 @@ class SalesforcePublisher(Processor[SalesforcePublisherConfig]):
             self._bus, [{**record, "CreatedDate": now} for record in self._records.many(event)]
         )
         response = None
-        with self._attempts.at(event) as results:
-            for part in _parts(data[len(results) :]):
-                events = [{"id": str(uuid.uuid4()), "schema_id": schema_id, "payload": datum} for datum in part]
-                response = await self._bus.call("Publish", topic_name=self.config.topic, events=events)
-                if len(response.results) != len(part):
-                    raise PermanentError(f"Salesforce gave {len(response.results)} results for {len(part)} events")
-                results += map(_shown, response.results)
+        results = self.context.progress(event, list[dict[str, Any]])
+        for part in _parts(data[len(results) :]):
+            events = [{"id": str(uuid.uuid4()), "schema_id": schema_id, "payload": datum} for datum in part]
+            response = await self._bus.call("Publish", topic_name=self.config.topic, events=events)
+            if len(response.results) != len(part):
+                raise PermanentError(f"Salesforce gave {len(response.results)} results for {len(part)} events")
+            results += map(_shown, response.results)
         if failed := [
             f"event {index}: {result['error']['msg']}" for index, result in enumerate(results) if result["error"]
         ]:

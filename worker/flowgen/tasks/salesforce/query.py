@@ -3,8 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Any, TypeVar
 
-from flowgen.engine.attempts import Attempts
-from flowgen.engine.context import TaskContext
+from flowgen.api import TaskContext
 from flowgen.events.event import Event
 from flowgen.events.payloads import Json
 from flowgen.events.statements import Statement
@@ -29,21 +28,20 @@ class Querying(OrgTask[Config]):
 class SalesforceQuery(Querying[SalesforceQueryConfig]):
     def __init__(self, config: SalesforceQueryConfig, context: TaskContext) -> None:
         super().__init__(config, context)
-        self._attempts = Attempts[list[str]](config.retry, list)
 
     async def process(self, event: Event) -> AsyncIterator[Event]:
-        with self._attempts.at(event) as locator:
-            while True:
-                if locator:
-                    page = await self.org.json("GET", f"/query/{locator[0]}")
-                else:
-                    page = await self.org.json("GET", f"/{self.config.query_operation}", {"q": self.soql(event)})
-                await self._complete_children(page["records"])
-                following = _following(page)
-                yield self.output(event, Json(page))
-                if not following:
-                    return
-                locator[:] = [following]
+        locator = self.context.progress(event, list[str])
+        while True:
+            if locator:
+                page = await self.org.json("GET", f"/query/{locator[0]}")
+            else:
+                page = await self.org.json("GET", f"/{self.config.query_operation}", {"q": self.soql(event)})
+            await self._complete_children(page["records"])
+            following = _following(page)
+            yield self.output(event, Json(page))
+            if not following:
+                return
+            locator[:] = [following]
 
     async def _complete_children(self, records: list[dict[str, Any]]) -> None:
         """The rows of a subquery come in pages of their own."""

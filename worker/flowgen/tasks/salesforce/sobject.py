@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from flowgen.engine.context import TaskContext
+from flowgen.api import TaskContext
 from flowgen.errors import PermanentError
 from flowgen.events.event import Event
-from flowgen.events.payloads import Json
+from flowgen.events.payloads import Json, Payload
 from flowgen.events.templates import as_text
 from flowgen.tasks.salesforce import languages
 from flowgen.tasks.salesforce.config import SalesforceSobjectConfig
@@ -26,6 +26,9 @@ class SalesforceSobject(OrgTask[SalesforceSobjectConfig]):
         self._period = (Input(config.start, "start"), Input(config.end, "end"))
         self._records = Records(config.payload)
         self._operation = getattr(self, f"_{config.operation}")
+
+    def preload(self, payload: Payload) -> None:
+        payload.view()
 
     async def process(self, event: Event) -> Event:
         data, id = await self._operation(f"/sobjects/{self._type.name(event)}", event)

@@ -5,11 +5,7 @@ import base64
 import time
 from typing import Any
 
-from flowgen.engine.context import TaskContext
-from flowgen.engine.cursors import Cursor
-from flowgen.engine.inlet import Inlet
-from flowgen.engine.task import Source
-from flowgen.engine.tracker import Tracker
+from flowgen.api import Cursor, Inlet, Source, TaskContext, Watermark
 from flowgen.errors import PermanentError, TransientError, describe
 from flowgen.events.payloads import Avro
 from flowgen.tasks.salesforce import bitmaps
@@ -33,7 +29,7 @@ class SalesforceSubscriber(Source[SalesforceSubscriberConfig]):
         self._subject = config.topic.name.rpartition("/")[2].lower()
         self._bus: Bus | None = None
         self._stream: Stream | None = None
-        self._tracker: Tracker[bytes] | None = None
+        self._watermark: Watermark[bytes] | None = None
         self._cursor: Cursor | None = None
 
     async def start(self) -> None:
@@ -45,29 +41,29 @@ class SalesforceSubscriber(Source[SalesforceSubscriberConfig]):
     async def run(self, inlet: Inlet) -> None:
         cursor = await inlet.cursors.open()
         # After a lost connection the term goes on, with its unacknowledged events still in the flow.
-        if cursor is not self._cursor or self._tracker is None:
+        if cursor is not self._cursor or self._watermark is None:
             self._let_go()
             self._position = self._new_position(cursor)
             await self._position.begin()
             self._cursor = cursor
-            self._tracker = Tracker(inlet, self.config, self.config.topic.name, self._position.acked)
-        tracker = self._tracker
+            self._watermark = inlet.open_stream(self.config.topic.name, self._position.acked)
+        watermark = self._watermark
         try:
             while True:
                 try:
-                    await self._follow(tracker)
+                    await self._follow(watermark)
                 except ReplayIdExpired as error:
-                    await self._cross_gap(tracker, error)
+                    await self._cross_gap(watermark, error)
                 except PermanentError as error:
                     raise TransientError(str(error)) from None  # a right or a subscription may yet be granted
         except asyncio.CancelledError:
             self._cursor = None
-            tracker.stop()
+            watermark.stop()
             raise
 
     async def finish(self) -> None:
         try:
-            if self._tracker is not None:
+            if self._watermark is not None:
                 await self._position.finish()
         finally:
             self._let_go()
@@ -78,10 +74,10 @@ class SalesforceSubscriber(Source[SalesforceSubscriberConfig]):
             await self._bus.close()
 
     def _let_go(self) -> None:
-        for held in (self._tracker, self._stream):
+        for held in (self._watermark, self._stream):
             if held is not None:
                 held.close()
-        self._tracker = self._stream = None
+        self._watermark = self._stream = None
 
     def _new_position(self, cursor: Cursor) -> Position:
         durable = self.config.topic.durable_consumer_options
@@ -89,11 +85,11 @@ class SalesforceSubscriber(Source[SalesforceSubscriberConfig]):
             return ManagedPosition(durable.name or "", self.context)
         return OwnPosition(self.config.topic, cursor if durable.enabled else None, self.context)
 
-    async def _follow(self, tracker: Tracker[bytes]) -> None:
+    async def _follow(self, watermark: Watermark[bytes]) -> None:
         """Returns when the flow has held it up for so long that the stream must be opened again."""
         assert self._bus is not None
         position, wanted = self._position, min(self.config.topic.num_requested, _MOST_REQUESTED)
-        await tracker.wait_for_room()
+        await watermark.wait_for_room()
         if self._stream:
             self._stream.close()
         stream = self._stream = await self._bus.open(position.method)
@@ -110,13 +106,13 @@ class SalesforceSubscriber(Source[SalesforceSubscriberConfig]):
             if response.events:
                 stream.send(**topic, num_requested=len(response.events))
             elif response.latest_replay_id and await position.is_new(response.latest_replay_id, None):
-                tracker.pass_over(response.latest_replay_id)
+                watermark.pass_over(response.latest_replay_id)
             for item in response.events:
-                await self._submit(tracker, item)
+                await self._submit(watermark, item)
             if time.monotonic() - asked_at > SECONDS_A_STREAM_WAITS:
                 return
 
-    async def _submit(self, tracker: Tracker[bytes], item: Any) -> None:
+    async def _submit(self, watermark: Watermark[bytes], item: Any) -> None:
         assert self._bus is not None
         schema, datum = await self._bus.schema(item.event.schema_id), item.event.payload
         if self.config.decode_bitmaps:
@@ -124,17 +120,17 @@ class SalesforceSubscriber(Source[SalesforceSubscriberConfig]):
                 datum = bitmaps.with_names(schema, datum)
             except Exception as error:  # fastavro has many for damaged data, which must not stop the stream
                 self.log.warning("An event's bitmaps are left as they are", id=item.event.id, error=describe(error))
-        await tracker.wait_for_room()
+        await watermark.wait_for_room()
         if await self._position.is_new(item.replay_id, payload := Avro(schema, datum)):
             meta = {"replay_id": base64.b64encode(item.replay_id).decode(), "schema_id": item.event.schema_id}
-            tracker.submit(item.replay_id, payload, self._subject, item.event.id or None, meta)
+            watermark.submit(item.replay_id, payload, self._subject, item.event.id or None, meta)
 
-    async def _cross_gap(self, tracker: Tracker[bytes], error: ReplayIdExpired) -> None:
+    async def _cross_gap(self, watermark: Watermark[bytes], error: ReplayIdExpired) -> None:
         policy, topic = self.config.on_expired_replay_id, self.config.topic.name
         trouble = f"Salesforce no longer has the position in {topic}, so events may be missing."
         if policy == "stop" or not isinstance(self._position, OwnPosition):
             self.context.report(_GAP, f"{trouble} Nothing is read until on_expired_replay_id says where to go on.")
             raise error
         self.context.report(_GAP, f"{trouble} Reading went on at its {policy} event.")
-        await tracker.wait_until_done()  # or a late ack would put the lost position back
+        await watermark.wait_until_done()  # or a late ack would put the lost position back
         await self._position.start_over(policy)

@@ -1,6 +1,6 @@
 """salesforce_toolingapi: makes a managed event subscription be as the flow says."""
 
-from flowgen.engine.context import TaskContext
+from flowgen.api import TaskContext
 from flowgen.errors import PermanentError
 from flowgen.events.event import Event
 from flowgen.events.payloads import Json

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, ClassVar, Literal
 
 from flowgen._rhai import CompileError, Program
-from flowgen.engine.config import Checking, Finding, ProcessorConfig
+from flowgen.api import Checking, Finding, ProcessorConfig
 from flowgen.errors import did_you_mean
 from flowgen.settings import POSITIVE, VERBATIM, Duration, Renamed, Settings, TextOrResource, option, required
 from flowgen.tasks.script.modules import Modules

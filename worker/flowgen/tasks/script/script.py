@@ -6,14 +6,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from flowgen._rhai import CompileError, Program
-from flowgen.engine.acks import Ack
-from flowgen.engine.context import TaskContext
-from flowgen.engine.inlet import Delivery
-from flowgen.engine.task import Outputs, Processor, Result
+from flowgen.api import Outputs, Processor, Result, TaskContext
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 from flowgen.events.event import Event
-from flowgen.events.payloads import Arrow, Json
+from flowgen.events.payloads import Arrow, Json, Payload
 from flowgen.tasks.script.config import ScriptConfig
 from flowgen.tasks.script.host import Host
 from flowgen.tasks.script.modules import Modules
@@ -63,7 +60,10 @@ class Script(Processor[ScriptConfig]):
         if self._prefers_thread:
             return self._process_on_thread(event)
         data = None
-        if self._needs_data and (type(event.payload) is Arrow or len(data := event.payload.json()) > MAX_INLINE_INPUT):
+        payload = event.payload
+        if self._needs_data and (
+            (type(payload) is not Json and _is_for_a_thread(payload)) or len(data := payload.json()) > MAX_INLINE_INPUT
+        ):
             return self._process_on_thread(event)
         meta = json_codec.dumps(event.meta) if self._needs_meta else None
         envelope = event if self._needs_envelope else None
@@ -111,16 +111,16 @@ class Script(Processor[ScriptConfig]):
         if error is not None:
             return outcome
         # Nothing awaits from here on, so no other run can come between the check and the writes.
-        followed = host.reads.writers
+        followed, own = host.reads.writers, self.context.outcome_of(event)
         if events and followed:
             # This may be a writer's own redelivery, whose ack would stand for both. A later task may yet filter it.
-            followed = {writer for writer in followed if writer is not event.ack and _may_have_come_again(writer)}
+            followed = {writer for writer in followed if writer is not own and writer.may_have_come_again}
         if host.reads.stale and (host.writes or followed) and not host.had_effect and not is_last:
             return None
         for writer in followed:
-            event.ack.follow(writer, self.name)
+            self.context.depend_on(event, writer)
         if host.writes:
-            cache.stage(host.writes, event.ack, self.name)
+            self.context.stage(event, cache.stage(host.writes, own, self.name))
         return outcome
 
     def _evaluate(self, event: Event, host: Host) -> "Outcome":
@@ -150,5 +150,5 @@ class Script(Processor[ScriptConfig]):
         return self.output(event, event.payload if data is None else Json(text=data), subject, id, meta)
 
 
-def _may_have_come_again(writer: Ack) -> bool:
-    return any(isinstance(message, Delivery) and message.disowned for message in writer.messages())
+def _is_for_a_thread(payload: Payload) -> bool:
+    return type(payload) is Arrow or payload.size() > MAX_INLINE_INPUT or payload.is_slow_to_read()

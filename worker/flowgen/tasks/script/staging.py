@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from flowgen.engine.acks import Ack
+from flowgen.api import Outcome, Staged
 from flowgen.errors import TransientError
 from flowgen.store.interface import Entry, Store
 
@@ -41,7 +41,7 @@ class Write:
     key: str
     value: Value
     order: int
-    writer: Ack
+    writer: Outcome
 
 
 @dataclass(eq=False)
@@ -50,7 +50,7 @@ class Reads:
 
     keys: set[str] = field(default_factory=set)
     prefixes: set[str] = field(default_factory=set)
-    writers: set[Ack] = field(default_factory=set)  # of the staged values among them
+    writers: set[Outcome] = field(default_factory=set)  # of the staged values among them
     stale: bool = False
 
 
@@ -95,12 +95,13 @@ class StagedCache:
         reads.writers.update(write.writer for write in staged)
         return overlay(set(await self._store.list(prefix)), {write.key: write.value for write in staged})
 
-    def stage(self, values: Mapping[str, Value], ack: Ack, task: str) -> None:
-        writes = [Write(key, value, next(self._orders), ack) for key, value in values.items()]
+    def stage(self, values: Mapping[str, Value], writer: Outcome, task: str) -> Staged:
+        """The writes are visible from now on, so the caller must stage the result at once."""
+        writes = [Write(key, value, next(self._orders), writer) for key, value in values.items()]
         for write in writes:
             self._enter(write.key).writes[write.order] = write
             self._changed(write.key)
-        ack.stage(_StagedWrites(self, writes, task))
+        return _StagedWrites(self, writes, task)
 
     async def swap(
         self, key: str, change: Callable[[Value], Value | None], own: Value | None, reads: Reads

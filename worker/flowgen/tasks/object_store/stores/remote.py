@@ -104,14 +104,14 @@ class RemoteStore(Store):
             if isinstance(error, FileExistsError) or status == 412:
                 raise Exists(f"{location} exists") from None
             if isinstance(error, FileNotFoundError) or status == 404:
-                raise PermanentError(f"{location}: there is no such file or bucket") from None
+                raise PermanentError(f"{location}: there is no such file or bucket", status=status) from None
             cause = describe(error)
             for secret in self._secrets:
                 cause = cause.replace(secret.lstrip("?"), "…")
             self.refused |= status in (401, 403) or isinstance(error, PermissionError)
             lasting = status is not None and 400 <= status < 500 and status not in (401, 403, 408, 409, 429)
             kind = PermanentError if lasting and not self.refused else TransientError
-            raise kind(f"{location}: {' '.join(cause.splitlines()[:2])[:500]}") from None
+            raise kind(f"{location}: {' '.join(cause.splitlines()[:2])[:500]}", status=status) from None
 
 
 class _Ranges(io.BufferedIOBase):

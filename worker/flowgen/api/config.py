@@ -1,0 +1,168 @@
+"""The fields that all tasks share, and what a task's model tells the linter and the operator."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+from pydantic import BeforeValidator, Field
+
+from flowgen.api.container import cpu_count
+from flowgen.api.retry import Retry
+from flowgen.errors import PermanentError
+from flowgen.events import templates
+from flowgen.settings import (
+    POSITIVE,
+    VERBATIM,
+    ByteBudget,
+    Duration,
+    OptionalCount,
+    OptionalDuration,
+    ResourceRef,
+    Settings,
+    Templated,
+    option,
+    required,
+)
+
+MAX_DEPENDS_ON = 32
+
+FieldPath = tuple[str | int, ...]
+TaskName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=63), VERBATIM]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something wrong with a task. `line` and `column` count from 1 inside the field's text, or inside `resource`."""
+
+    message: str
+    field: FieldPath = ()
+    warning: bool = False
+    line: int | None = None
+    column: int | None = None
+    resource: str | None = None
+
+
+@dataclass(frozen=True)
+class Checking:
+    """What a task may consult while it is checked. It connects to nothing."""
+
+    # Returns a resource's text, or None if it is missing. Itself None when the resources are not at hand.
+    read_resource: Callable[[str], str | None] | None = None
+    # The tasks that this one's events have passed through, in the order of the file.
+    upstream: tuple["TaskConfig", ...] = ()
+
+    def text_of(self, source: str | ResourceRef | None) -> str | None:
+        if isinstance(source, ResourceRef):
+            return self.read_resource(source.resource) if self.read_resource else None
+        return source
+
+    def template_problems(self, source: str | ResourceRef | None, field: str) -> Iterator[Finding]:
+        """For a text that is rendered for each event."""
+        try:
+            templates.check(self.text_of(source) or "", per_event=True)
+        except PermanentError as error:
+            yield Finding(str(error), (field,))
+
+
+def resource_references(value: object, path: FieldPath = ()) -> Iterator[tuple[FieldPath, ResourceRef]]:
+    """Each `{resource: key}` of a config, at any depth."""
+    if isinstance(value, ResourceRef):
+        yield path, value
+    elif isinstance(value, Settings):
+        for name, item in value:
+            yield from resource_references(item, (*path, type(value).model_fields[name].alias or name))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from resource_references(item, (*path, index))
+
+
+class TaskConfig(Settings):
+    # Whether the flow's author decides what its output holds, as in a script.
+    runs_code: ClassVar[bool] = False
+    # False for a task that touches nothing but events and the cache, which `flowgen test` runs for real.
+    reaches_outside: ClassVar[bool] = True
+    # Fields that, when unset, take the value of this key of the app config.
+    app_defaults: ClassVar[Mapping[str, str]] = {"retry": "retry"}
+
+    name: TaskName = required("Unique within the flow.")
+    depends_on: list[TaskName] | None = option(
+        None, "Earlier tasks to receive from, instead of the previous one.", max_length=MAX_DEPENDS_ON
+    )
+    retry: Retry = option({}, "Replaces the app's retry settings for this task.")
+    max_in_flight: int | None = option(None, "Events handled at a time; 1 keeps their order.", ge=1, le=1_000_000)
+
+    def check(self, checking: Checking) -> Iterable[Finding]:
+        """Problems beyond the types of the fields. A field that uses `{{env.X}}` still holds that text here."""
+        return ()
+
+    def resource_keys(self, checking: Checking) -> Iterable[str]:
+        """The resources that the task loads at start."""
+        return [reference.resource for _, reference in resource_references(self)]
+
+    def reads_any_resource(self, checking: Checking) -> bool:
+        """Whether the task picks resources while it runs, so that all of them must be shipped with it."""
+        return False
+
+    def writes_cache(self, checking: Checking) -> bool:
+        return False
+
+    def keeps_order(self) -> bool:
+        """Whether events leave it in the order in which they came, failures and redeliveries included."""
+        return self.max_in_flight == 1
+
+    def may_split(self) -> bool:
+        """Whether one input may give several events."""
+        return True
+
+
+class SourceConfig(TaskConfig):
+    # Whether a second copy would repeat the first one's events. Such a source runs on the leader only.
+    runs_once: ClassVar[bool] = False
+    # The app config section of the listener that it answers on, if any.
+    listener: ClassVar[str | None] = None
+    # False for one that only publishes something on its listener, and so is no task's parent.
+    emits: ClassVar[bool] = True
+
+    max_in_flight: int | None = option(
+        None, "The most unacknowledged messages; at 1 nothing overtakes a message.", ge=1, le=1_000_000
+    )
+    max_bytes: ByteBudget = option(None, "The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.")
+
+    def needs_user(self) -> bool:
+        return False
+
+    def route(self) -> str | None:
+        """What a serving source answers, such as `POST /orders`. No two tasks may claim the same."""
+        return None
+
+
+class RedeliveringConfig(SourceConfig):
+    """The fields of a source that delivers a failed message again."""
+
+    ack_timeout: Annotated[OptionalDuration, POSITIVE] = option(
+        None, "A message that the flow has not finished by then is delivered again."
+    )
+    max_deliver: Annotated[OptionalCount, BeforeValidator(lambda count: None if count in (-1, "-1") else count)] = (
+        option(None, "Skip a message after it has failed this often on its own; this loses it. Unset, never.")
+    )
+    backoff: list[Duration] = option(
+        [], "Waits between deliveries, the last repeating; by default they grow as `retry` says.", max_length=100
+    )
+
+    def redelivery_wait(self, failures: int) -> float:
+        if self.backoff:
+            return self.backoff[min(failures, len(self.backoff)) - 1]
+        return self.retry.wait_after(failures)
+
+
+class ProcessorConfig(TaskConfig):
+    # True for tasks that mostly wait on a service, false for those that parse, encode or batch.
+    waits_on_service: ClassVar[bool] = False
+
+    order_by: Templated | None = option(None, "Events with equal values of this keep their order.", min_length=1)
+
+    def keeps_order(self) -> bool:
+        return self.order_by is not None or super().keeps_order()
+
+    def slots(self) -> int:
+        return self.max_in_flight or (64 if self.waits_on_service else cpu_count())

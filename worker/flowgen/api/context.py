@@ -1,0 +1,173 @@
+"""What a task is given: its flow's state and resources, shared connections, a log, and a way to report trouble."""
+
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import structlog
+from structlog.typing import FilteringBoundLogger
+
+from flowgen.api.callers import Caller
+from flowgen.api.stats import TaskStats
+from flowgen.clients.credentials import Credentials
+from flowgen.errors import describe
+from flowgen.events.event import Event, Origin
+from flowgen.settings import ResourceRef
+from flowgen.store.interface import FlowState
+from flowgen.store.resources import Resources
+
+Thing = TypeVar("Thing")
+
+TRACE_HEADERS = ("traceparent", "tracestate")
+
+
+class Shared:
+    """Things that many tasks use, each made once. Those with a `close` coroutine are closed at the end, last first."""
+
+    def __init__(self) -> None:
+        self._things: dict[tuple[Any, Hashable], Any] = {}
+
+    def get(self, kind: type[Thing], make: Callable[[], Thing] | None = None, key: Hashable = None) -> Thing:
+        if (kind, key) not in self._things:
+            self._things[kind, key] = (make or kind)()
+        thing: Thing = self._things[kind, key]
+        return thing
+
+    async def close(self) -> None:
+        while self._things:
+            _, thing = self._things.popitem()
+            if hasattr(thing, "close"):
+                try:
+                    await thing.close()
+                except Exception as error:
+                    structlog.get_logger().warning(f"Could not close {type(thing).__name__}", error=describe(error))
+
+
+class Problem(NamedTuple):
+    """Trouble that lasts, for /readyz and the Flow's status. `reason` is one CamelCase word."""
+
+    task: str
+    reason: str
+    message: str
+
+
+class Staged(Protocol):
+    """An effect that belongs to a message: made just before its ack, and dropped if it fails."""
+
+    task: str
+
+    def commit(self) -> Awaitable[None]:
+        """Raising fails the message, and `discard` is then called."""
+
+    def discard(self) -> None: ...
+
+
+class Outcome(Protocol):
+    """How the message or batch that an event belongs to is faring. It is the same object for all their events."""
+
+    @property
+    def failed(self) -> bool:
+        """Its events have all ended, and not all well."""
+
+    @property
+    def may_have_come_again(self) -> bool:
+        """Its source has given up on it, so the same message may be in the flow a second time."""
+
+
+class IdempotencyKey(NamedTuple):
+    """What is the same in each delivery of a message."""
+
+    id: str
+    place: tuple[Any, ...] | None  # where the broker keeps it, since a publisher may use one id for two messages
+
+
+class Span(Protocol):
+    def end(self, error: str | None = None, attempts: int = 1) -> None: ...
+
+
+class Tracer(Protocol):
+    def begin(
+        self, task: "TaskContext", meta: dict[str, Any], is_source: bool = False, others: Sequence[Event] = ()
+    ) -> tuple[Span, dict[str, Any]]:
+        """The span, and the meta that makes it the parent of what follows. `others` are linked to it."""
+
+
+@dataclass
+class FlowContext:
+    name: str
+    identity: str  # keys the flow's state, and gives default consumer and group names
+    state: FlowState
+    resources: Resources
+    credentials: Credentials
+    per_worker: Shared
+    per_flow: Shared = field(default_factory=Shared)  # across the flow's tasks and parallel instances
+    incarnation: str = ""  # changes when a Flow is deleted and created again
+    tracer: Tracer | None = None
+    labels: dict[str, Any] = field(default_factory=dict)
+    problems: dict[tuple[str, str], Problem] = field(default_factory=dict)
+
+
+class TaskContext:
+    """The methods that take an event are for use while the task is working on that event."""
+
+    def __init__(self, flow: FlowContext, name: str, origin: Origin, stats: TaskStats | None = None) -> None:
+        self.stats = stats or TaskStats()
+        self.flow = flow
+        self.name = name
+        self.origin = origin
+        self.log: FilteringBoundLogger = structlog.get_logger().bind(
+            flow=flow.name, task=name, task_type=origin.task_type
+        )
+        self.kept: dict[Event, Any] = {}  # by `progress`; the engine removes an entry when its event leaves the task
+
+    def progress(self, event: Event, begin: Callable[[], Thing]) -> Thing:
+        """What the attempts at this event have done. The first makes it with `begin`, and a retry gets it back."""
+        if event not in self.kept:
+            self.kept[event] = begin()
+        thing: Thing = self.kept[event]
+        return thing
+
+    def stage(self, event: Event, effect: Staged) -> None:
+        event.ack.stage(effect)
+
+    def outcome_of(self, event: Event) -> Outcome:
+        outcome: Outcome = event.ack
+        return outcome
+
+    def depend_on(self, event: Event, other: Outcome) -> None:
+        """For an event that is filtered as a repeat: its message waits for the other's events, and fails with them."""
+        event.ack.follow(other, self.name)
+
+    def idempotency_key(self, event: Event) -> IdempotencyKey | None:
+        """None for a batch, and for a message that its source gave no id."""
+        key: IdempotencyKey | None = event.ack.idempotency_key()
+        return key
+
+    def occurrence(self, event: Event, thing: Hashable) -> int:
+        """Numbers equal things within one delivery, from 1. A redelivery gets the same numbers again."""
+        number: int = event.ack.count((self, thing))
+        return number
+
+    def caller_of(self, event: Event) -> Caller:
+        """Who waits for the event's result. If nobody does, a caller who has no user and does not listen."""
+        replies = event.ack.replies
+        return (replies and replies.caller) or Caller(None)
+
+    async def text_of(self, source: str | ResourceRef) -> str:
+        return source if isinstance(source, str) else await self.flow.resources.require(source.resource)
+
+    def trace_of(self, carrier: Mapping[str, Any]) -> dict[str, str]:
+        """The W3C headers in a request's headers or an event's meta. Check `flow.tracer` first: it is cheaper."""
+        values = ((name, carrier.get(name)) for name in TRACE_HEADERS)
+        return {name: text for name, text in values if isinstance(text, str) and text.isascii() and text.isprintable()}
+
+    def report(self, reason: str, message: str, part: str = "") -> None:
+        """Shows a problem until `recover`. `part` tells apart, say, partitions. Saying the same again logs nothing."""
+        problem = Problem(self.name, reason, message)
+        if self.flow.problems.get((self.name, reason + part)) != problem:
+            self.flow.problems[self.name, reason + part] = problem
+            self.log.warning(message, reason=reason)
+
+    def recover(self, reason: str, part: str = "") -> None:
+        if self.flow.problems.pop((self.name, reason + part), None):
+            self.log.info("Recovered", reason=reason)

@@ -1,0 +1,29 @@
+"""Lints the fields that hold schemas."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from flowgen.api.config import Checking, Finding
+from flowgen.errors import PermanentError
+from flowgen.settings import ResourceRef
+
+
+def check_schema(source: str | ResourceRef | None, checking: Checking, as_table: bool) -> Iterator[Finding]:
+    resource = source.resource if isinstance(source, ResourceRef) else None
+    if (text := checking.text_of(source)) is not None:
+        from flowgen.events import schemas  # loads pyarrow, which only a flow with a schema should pay for
+
+        try:
+            schemas.check(text, as_table)
+        except PermanentError as error:
+            yield Finding(str(error), ("schema",), resource=resource)
+
+
+def check_json_schema(schema: dict[str, Any] | None, field: str) -> Iterator[Finding]:
+    if schema is not None:
+        from flowgen.events.json_schemas import JsonSchema
+
+        try:
+            JsonSchema(schema)
+        except PermanentError as error:
+            yield Finding(str(error), (field,))

@@ -1,0 +1,120 @@
+"""The contract between a task and the engine. Retry, concurrency, acks and metrics are the engine's business."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
+from time import time_ns
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+
+from flowgen.api.config import TaskConfig
+from flowgen.api.context import TaskContext
+from flowgen.api.deferred import Deferred
+from flowgen.api.inlet import Inlet
+from flowgen.events.event import Event
+from flowgen.events.payloads import Payload
+
+Config = TypeVar("Config", bound=TaskConfig)
+
+Outputs: TypeAlias = Event | Iterator[Event | None] | AsyncIterator[Event | None] | None
+Result: TypeAlias = Outputs | Deferred | Coroutine[Any, Any, Outputs]
+
+
+class Task(ABC, Generic[Config]):
+    """The runtime makes a task, calls `start` until it succeeds, gives it its work, and calls `close`.
+
+    A flow that restarts makes all its tasks anew.
+    """
+
+    def __init__(self, config: Config, context: TaskContext) -> None:
+        """Compiles what can be compiled. Connects to nothing."""
+        self.config = config
+        self.context = context
+        self.name = config.name
+        self.origin = context.origin
+        self.log = context.log
+
+    async def start(self) -> None:
+        """Loads credentials and resources, and reaches its service. Called again after a transient error."""
+
+    async def close(self) -> None:
+        """Lets go of what it holds. Called also when `start` failed or never ran."""
+
+    def preload(self, payload: Payload) -> None:
+        """Runs on a thread before the task is given a large payload, to convert it to the form that the task reads.
+
+        Override it in a task that calls `view` or `json` on the event loop. The engine sees to the templates.
+        """
+
+    def output(
+        self,
+        event: Event,
+        payload: Payload,
+        subject: str | None = None,
+        id: str | None = None,
+        meta: dict[str, Any] | None = None,
+    ) -> Event:
+        """A healthy event that descends from `event`. By default it has the task's name, no id and the same meta."""
+        return Event(
+            payload,
+            self.name if subject is None else subject,
+            id,
+            event.meta if meta is None else meta,
+            time_ns() // 1000,
+            self.origin,
+            event.ack,
+            event.position,
+        )
+
+
+class Processor(Task[Config]):
+    # Whether `process` is given failed events; read after `start`. Unless its output still carries the failure,
+    # returning without an error settles that failure.
+    takes_failed = False
+
+    @abstractmethod
+    def process(self, event: Event) -> Result:
+        """Handles one event, and raises `PermanentError` or `TransientError` if it cannot.
+
+        Returns an event, None to filter, or an iterator of events, which is read only as fast as the next task takes
+        them. A task that never waits is a plain function and runs inline. One that waits is `async`, an async
+        generator, or returns a coroutine or a `Deferred`.
+
+        Whatever it raises fails this event alone. It is cancelled if the flow stops before it has finished.
+        """
+
+
+class Batcher(Task[Config]):
+    """Says how events are grouped. The engine holds them, joins their acks and decides when to flush."""
+
+    size: int
+    timeout: float
+    max_bytes: float | None = None  # None leaves it to the engine
+    partitioned: bool
+    per_message: bool  # one batch per source message, flushed when no more of that message can arrive
+
+    @abstractmethod
+    def admit(self, event: Event) -> str | None:
+        """Returns the event's partition. Raising fails this event alone."""
+
+    @abstractmethod
+    def combine(self, events: Sequence[Event], partition: str | None, reason: str) -> Payload:
+        """Raising fails the batch, as a task below it could."""
+
+
+class Source(Task[Config]):
+    # Unacknowledged messages that it may hold. The engine adds enough to fill the buffers below.
+    window: ClassVar[int] = 256
+
+    @abstractmethod
+    async def run(self, inlet: Inlet) -> None:
+        """Submits messages until it is cancelled, or returns when there will be no more.
+
+        It is cancelled to stop pulling; what it submitted still settles afterwards. It is run again after a transient
+        error, and for each new term as leader. Any other error restarts the flow.
+        """
+
+    async def finish(self) -> None:
+        """Sends the last acks, once `run` has ended and its messages have settled or time is up."""
+
+    def backlog(self) -> int | None:
+        """Messages that wait at the broker or are not yet acked, as last seen. None if the broker cannot tell."""
+        return None

@@ -1,0 +1,1 @@
+"""What becomes of a source message: redelivery, dead letters, watermarks and cursors."""

@@ -1,0 +1,114 @@
+"""The one redelivery policy: whose fault a failure is, and what then becomes of the message."""
+
+from collections.abc import Callable, Hashable
+from time import perf_counter
+from typing import Any, Generic, TypeVar
+
+from flowgen.api.config import RedeliveringConfig
+from flowgen.api.inlet import Acknowledger
+from flowgen.api.replies import Replies
+from flowgen.delivery.dead_letter_format import Message, Verdict
+from flowgen.delivery.dead_letters import DeadLetters
+from flowgen.delivery.failure_counts import FailureCounts, Record
+from flowgen.engine.entrance import Entrance, MessageAck, size_of
+from flowgen.events.event import Failure
+from flowgen.events.payloads import Payload
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Redelivery(Generic[Key]):
+    """A source or a watermark calls `submit` for each delivery, and is told once: `ack`, `retry` or `drop`.
+
+    A message that has failed too often is asked for once more, and that delivery goes to the dead_letter chain.
+    An abort of the flow is a `retry` that counts against nobody.
+    """
+
+    def __init__(
+        self,
+        entrance: Entrance,
+        config: RedeliveringConfig,
+        acknowledger: Acknowledger[Key],
+        name_of: Callable[[Key], str],
+        dead_letters: DeadLetters | None,
+        counts: FailureCounts,
+    ) -> None:
+        self.counts = counts
+        self._entrance = entrance
+        self._config = config
+        self._timeout = config.ack_timeout
+        self._acknowledger = acknowledger
+        self._name_of = name_of
+        self._dead_letters = dead_letters
+        entrance.redelivers = True
+
+    def submit(
+        self,
+        key: Key,
+        payload: Payload,
+        subject: str | None = None,
+        id: str | None = None,
+        meta: dict[str, Any] | None = None,
+        timestamp: int | None = None,
+        size: int | None = None,
+        deliveries: int | None = 1,
+        replies: Replies | None = None,
+    ) -> MessageAck:
+        """`deliveries` is None for a message that an earlier worker may or may not have had."""
+        record = self.counts.get(key) if self.counts else None
+        if deliveries != 1:
+            if record is None:
+                record = Record(was_delivered_before=deliveries is not None)
+                record.suspect = self._name_of(key) if self._dead_letters else None
+            if record.verdict is None:
+                record.failed_deliveries = max(record.failed_deliveries, (deliveries or 1) - 1)
+        if record is None or record.verdict is None:
+            return self._entrance.submit(
+                payload, self._settled, key, subject, id, meta, timestamp, self._timeout, replies, size, record
+            )
+        assert self._dead_letters is not None
+        delivery = MessageAck(
+            self._entrance, self._settled, key, size_of(payload) if size is None else size, None, record
+        )
+        self._dead_letters.send(delivery, Message(payload, subject, id, meta, timestamp), record.verdict)
+        return delivery
+
+    def _settled(self, delivery: MessageAck) -> None:
+        if delivery.failure is None:
+            if self.counts:
+                self.counts.pop(delivery.tag, None)
+            self._acknowledger.ack(delivery.tag)
+        else:
+            self._failed(delivery, delivery.failure)
+
+    def _failed(self, delivery: MessageAck, failure: Failure) -> None:
+        key, most = delivery.tag, self._config.max_deliver
+        record = delivery.history if isinstance(delivery.history, Record) else self.counts.get(key) or Record()
+        if delivery.aborted or (delivery.withdrawn and self._entrance.exhausted):
+            self._acknowledger.retry(key, 0.0)  # another replica may take it at once
+            return
+        record.failed_at = perf_counter()
+        record.failed_deliveries += 1
+        record.failure = failure
+        delay = self._config.redelivery_wait(record.failed_deliveries)
+        if record.verdict is None and self._counts_against_it(failure):
+            record.failure_count += 1
+            if self._dead_letters and record.failure_count >= self._dead_letters.config.after:
+                record.verdict, record.failed_deliveries, delay = Verdict(failure, record.failure_count), 0, 0.0
+            elif most is not None and record.failure_count >= most:
+                self.counts.pop(key, None)
+                self._entrance.drop(f"{self._name_of(key)} after {most} failed deliveries (max_deliver)", failure)
+                self._acknowledger.drop(key)
+                return
+        self.counts.keep(key, record, delay)
+        self._acknowledger.retry(key, delay)
+
+    def _counts_against_it(self, failure: Failure) -> bool:
+        if not failure.alone:
+            return False
+        if failure.permanent or failure.singled_out:
+            return True
+        # From here on it may as well be an outage.
+        if self._dead_letters is None:
+            return not failure.timed_out
+        return not self._dead_letters.config.waits_out_outages and not failure.cut_short

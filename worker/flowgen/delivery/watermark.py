@@ -1,0 +1,204 @@
+"""Progress through one ordered stream, for sources whose broker knows only a position.
+
+The position moves only past messages that have all succeeded, and a failed message is delivered again from here. The
+window is counted from that position, so a message that keeps failing pauses its stream rather than being left behind.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from time import time_ns
+from typing import Any, Generic, TypeVar
+
+from flowgen.api.config import RedeliveringConfig
+from flowgen.delivery.crash_guard import CrashGuard
+from flowgen.delivery.dead_letters import DeadLetters
+from flowgen.delivery.failure_counts import FailureCounts
+from flowgen.delivery.redelivery import Redelivery
+from flowgen.engine.entrance import Entrance, MessageAck, size_of
+from flowgen.events.payloads import Payload
+
+Position = TypeVar("Position")
+
+_STUCK = "MessageStuck"
+_SECONDS_UNTIL_STUCK = 30.0
+
+# Payload, subject, id, meta, timestamp and size.
+_Content = tuple[Payload, str | None, str | None, dict[str, Any] | None, int | None, int]
+
+
+class GuardedEntrance(Entrance):
+    """An entrance that knows its flow's dead_letter chain, if there is one."""
+
+    dead_letters: DeadLetters | None = None
+    crash_guard: CrashGuard | None = None
+
+
+class _Message:
+    __slots__ = ("content", "delivery", "position")
+
+    def __init__(self, position: Any, content: _Content | None) -> None:
+        self.position = position
+        self.content = content  # None once it is done
+        self.delivery: MessageAck | None = None
+
+
+class StreamWatermark(Generic[Position]):
+    """It implements `flowgen.api.Watermark`. To the redelivery policy it is the broker, and so an `Acknowledger`."""
+
+    def __init__(
+        self,
+        inlet: GuardedEntrance,
+        config: RedeliveringConfig,
+        stream: str,
+        on_progress: Callable[[Position], None],
+        on_full: Callable[[bool], None] | None = None,
+    ) -> None:
+        self.full = False
+        self.in_flow = 0
+        self._inlet = inlet
+        self._stream = stream
+        self._on_progress = on_progress
+        self._on_full = on_full or inlet.set_paused
+        self._policy = Redelivery[_Message](inlet, config, self, self._name, inlet.dead_letters, FailureCounts())
+        self._messages: deque[_Message] = deque()
+        self._timers: dict[_Message, asyncio.TimerHandle] = {}
+        self._reserved = 0  # the bytes of messages that have failed and are not in the flow
+        self._watchdog: asyncio.TimerHandle | None = None
+        self._guard = inlet.crash_guard
+        self._submitted = 0
+        self._opened_at = time_ns() // 1000
+        self._reported = False
+        self._stopped = False
+        self._closed = False
+
+    def __len__(self) -> int:
+        return len(self._messages)
+
+    def submit(
+        self,
+        position: Position,
+        payload: Payload,
+        subject: str | None = None,
+        id: str | None = None,
+        meta: dict[str, Any] | None = None,
+        timestamp: int | None = None,
+        size: int | None = None,
+    ) -> None:
+        size = size_of(payload) if size is None else size
+        message = _Message(position, (payload, subject, id, {} if meta is None else meta, timestamp, size))
+        self._messages.append(message)
+        self._deliver(message, None if self._guard is not None and self._may_have_crashed(timestamp) else 1)
+        if not self.full and len(self._messages) >= self._inlet.window:
+            self.full = True
+            self._watchdog = self._inlet.supervisor.later(_SECONDS_UNTIL_STUCK, self._report_slow)
+            self._on_full(True)
+
+    def pass_over(self, position: Position) -> None:
+        if not self._messages:
+            if not self._closed:
+                self._on_progress(position)
+        elif self._messages[-1].content is None:
+            self._messages[-1].position = position
+        else:
+            self._messages.append(_Message(position, None))
+
+    async def wait_for_room(self) -> None:
+        await self._inlet.wait_for_room()
+        while self.full:
+            await self._inlet.wait_for_change()
+            await self._inlet.wait_for_room()
+
+    async def wait_until_done(self) -> None:
+        while self.in_flow or (self._messages and not self._stopped):
+            await self._inlet.wait_for_change()
+
+    def stop(self) -> None:
+        self._stopped = True
+        for timer in (*self._timers.values(), self._watchdog):
+            if timer is not None:
+                timer.cancel()
+        self._timers.clear()
+        self._reserve(-self._reserved)
+        self._inlet.context.recover(_STUCK, self._stream)
+
+    def close(self) -> None:
+        self.stop()
+        self._closed = True
+        for message in reversed(self._messages):
+            if message.delivery is not None:
+                message.delivery.abandon()
+        if self.full:
+            self.full = False
+            self._on_full(False)
+
+    def ack(self, message: _Message, /) -> None:
+        message.delivery = None
+        self.in_flow -= 1
+        if not self._closed:
+            message.content = None
+            if message is self._messages[0]:
+                self._advance()
+
+    drop = ack
+
+    def retry(self, message: _Message, delay: float, /) -> None:
+        message.delivery = None
+        self.in_flow -= 1
+        if self._stopped or message.content is None:
+            return
+        self._reserve(message.content[-1])
+        self._timers[message] = self._inlet.supervisor.later(delay, self._deliver_again, message)
+        record = self._policy.counts.get(message)
+        if message is self._messages[0] and record is not None and record.failure and record.failed_deliveries:
+            cause = f"in '{record.failure.task}': {record.failure.message}"
+            self._report(f"holds back its cursor: delivery {record.failed_deliveries} failed {cause}")
+
+    def _deliver(self, message: _Message, deliveries: int | None) -> None:
+        assert message.content is not None
+        self.in_flow += 1
+        delivery = self._policy.submit(message, *message.content, deliveries)
+        message.delivery = None if delivery.settled else delivery
+
+    def _deliver_again(self, message: _Message) -> None:
+        assert message.content is not None
+        del self._timers[message]
+        self._reserve(-message.content[-1])
+        self._deliver(message, 1)
+
+    def _reserve(self, size: int) -> None:
+        self._reserved += size
+        self._inlet.reserve(size)
+
+    def _may_have_crashed(self, timestamp: int | None) -> bool:
+        """Whether an earlier worker may have died with it: it is near the start, and was there before the start."""
+        assert self._guard is not None
+        self._submitted += 1
+        is_near = self._submitted <= self._guard.suspects_in_a_stream(self._inlet.window)
+        return is_near and (timestamp is None or timestamp < self._opened_at)
+
+    def _advance(self) -> None:
+        messages = self._messages
+        while messages and messages[0].content is None:
+            position = messages.popleft().position
+        self._on_progress(position)
+        if self._reported:
+            self._reported = False
+            self._inlet.context.recover(_STUCK, self._stream)
+        if self.full and len(messages) < self._inlet.window:
+            self.full = False
+            if self._watchdog is not None:
+                self._watchdog.cancel()
+            self._on_full(False)
+
+    def _report_slow(self) -> None:
+        if not self._reported:
+            self._report(f"has kept its stream paused for {_SECONDS_UNTIL_STUCK:g}s")
+
+    def _report(self, trouble: str) -> None:
+        self._reported = True
+        self._inlet.context.report(_STUCK, f"The {self._name(self._messages[0])} {trouble}", self._stream)
+
+    def _name(self, message: _Message) -> str:
+        id = message.content[2] if message.content else None
+        return f"message {id or message.position} of {self._stream}"

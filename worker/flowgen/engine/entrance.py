@@ -1,0 +1,373 @@
+"""Where a source's messages enter the graph: the queue before the first task, and each message's ack."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable
+from time import perf_counter, time_ns
+from typing import Any, Protocol
+
+from flowgen.api.context import IdempotencyKey, Span, TaskContext
+from flowgen.api.replies import Replies
+from flowgen.api.task import Source
+from flowgen.engine.acks import Ack, History
+from flowgen.engine.nodes import TIME_SLICE
+from flowgen.engine.spans import begin_span, end_span
+from flowgen.engine.supervisor import Supervisor
+from flowgen.engine.timeouts import Timeouts
+from flowgen.engine.window import Window
+from flowgen.errors import describe
+from flowgen.events.event import Event, Failure
+from flowgen.events.ids import uuid7
+from flowgen.events.payloads import Payload
+
+
+def size_of(payload: Payload) -> int:
+    try:
+        return payload.size()
+    except Exception:  # it has no JSON form, which the first task that reads it will say
+        return 0
+
+
+class MessageAck(Ack):
+    """One delivery of one source message. It holds its place in the window until the last of its events has ended.
+
+    Its callback runs exactly once, with `failure` None for success: at that end, or sooner if it times out.
+    """
+
+    __slots__ = (
+        "_abandoned",
+        "_began",
+        "_entrance",
+        "_event",
+        "_on_settled",
+        "_timer",
+        "aborted",
+        "at_rest",
+        "failure",
+        "size",
+        "tag",
+        "withdrawn",
+    )
+
+    def __init__(
+        self,
+        entrance: "Entrance",
+        on_settled: Callable[["MessageAck"], None],
+        tag: Any,
+        size: int,
+        replies: Replies | None = None,
+        history: History | None = None,
+    ) -> None:
+        Ack.__init__(self, replies, history)
+        self._entrance = entrance
+        self._on_settled: Callable[[MessageAck], None] | None = on_settled
+        self._began = perf_counter()
+        self._timer: asyncio.TimerHandle | None = None
+        self._event: Event | None = None  # kept until it has ended, or its source has tried to take it back
+        self.tag = tag  # the source's own handle on the message
+        self.size = size
+        self.failure: Failure | None = None
+        self.withdrawn = self.aborted = self.at_rest = self._abandoned = False
+        entrance.live[self] = None
+        entrance.unsettled += 1
+        entrance.moving += 1
+        entrance.bytes += size
+
+    @property
+    def settled(self) -> bool:
+        return self._on_settled is None
+
+    @property
+    def id(self) -> str | None:
+        return None if self._event is None else self._event.id
+
+    @property
+    def abandoned(self) -> bool:
+        return self._abandoned
+
+    @property
+    def may_have_come_again(self) -> bool:
+        return self._event is None
+
+    disowned = may_have_come_again
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._event is not None and self._entrance._is_waiting(self, self._event)
+
+    def idempotency_key(self) -> IdempotencyKey | None:
+        if (id := self.id) is None:
+            return None
+        return IdempotencyKey(id, self.tag if isinstance(self.tag, tuple) else None)
+
+    def withdraw(self) -> bool:
+        event, self._event = self._event, None
+        if event is None or not self._entrance._retract(self, event):
+            return False
+        self.withdrawn = True
+        self.finish(Failure(self._entrance.context.name, "the flow did not take it in time", False, alone=False))
+        return True
+
+    def abandon(self) -> None:
+        """Withdraws it or, if a task has started on it, lets it run on with no more retries."""
+        if not self.withdraw() and self in self._entrance.live:
+            self._abandoned = True
+            self._entrance.timeouts.stop_retries(self, cancel=self._entrance.redelivers)
+
+    def finish(self, failure: Failure | None) -> None:
+        """Settles a message that no task has: one that was withdrawn, or that went to the dead_letter chain."""
+        if not self.aborted:
+            self.ended_well = failure is None
+            self._settle(failure)
+
+    def abort(self) -> None:
+        if self in self._entrance.live:
+            self.aborted = True
+            if self.at_rest:
+                self._set_resting(False)
+            super().abort()
+            self.failure = None
+            self._settle(Failure(self._entrance.context.name, "the flow stopped before it finished", False, False))
+
+    def _time_out(self, seconds: float) -> None:
+        entrance = self._entrance
+        self.abandon()
+        if not self.withdrawn:
+            self.failure = entrance.timeouts.explain(self, entrance.context.name, seconds)
+        assert self.failure is not None
+        self._log_failure(self.failure)
+        # Where order matters, the next delivery must not start beside an attempt that may yet land.
+        if not (entrance.redelivers and entrance.window == 1):
+            self._report(self.failure)
+
+    def _supervisor(self) -> Supervisor:
+        return self._entrance.supervisor
+
+    def _set_resting(self, resting: bool) -> None:
+        self.at_rest = resting
+        entrance = self._entrance
+        entrance.moving += -1 if resting else 1
+        entrance.announce_change()
+
+    def _settle(self, failure: Failure | None) -> None:
+        entrance = self._entrance
+        del entrance.live[self]
+        entrance.moving -= 1
+        entrance.bytes -= self.size
+        self._event = None
+        if failure is not None and self.failure is not None and not failure.permanent:
+            failure = self.failure  # it timed out, which is why it was not retried
+        self._report(failure)
+
+    def _report(self, failure: Failure | None) -> None:
+        entrance = self._entrance
+        on_settled, self._on_settled = self._on_settled, None
+        was_settling, entrance._settling = entrance._settling, True
+        try:
+            if on_settled is not None:
+                if self._timer is not None:
+                    self._timer.cancel()
+                    self._timer = None
+                self.failure = failure
+                entrance.unsettled -= 1
+                stats = entrance.stats
+                stats.observe(perf_counter() - self._began)
+                if failure is None:
+                    stats.acked += 1
+                else:
+                    stats.nacked += 1
+                on_settled(self)
+            if entrance._on_room is not None:
+                entrance._on_room()
+        except BaseException as error:
+            entrance.context.log.error("The source could not settle a message", error=describe(error))
+            entrance.supervisor.crash(error)
+        entrance._settling = was_settling
+        if entrance._waiters:
+            entrance.announce_change()
+
+    def _log_failure(self, failure: Failure) -> None:
+        self._entrance.context.log.error("Task failed", task=failure.task, error=failure.message)
+
+
+class Gate(Protocol):
+    def admits(self, entrance: "Entrance", message: MessageAck) -> bool:
+        """If it does not, the message and those behind it wait until the gate calls `resume`."""
+
+
+class Entrance(Window):
+    """A source calls `submit` while there is room. Messages queue here, in order, until the first tasks take them.
+
+    `abort` fails every message that is still in the flow, so a source hears of each one exactly once.
+    """
+
+    def __init__(self, source: Source[Any], supervisor: Supervisor, timeouts: Timeouts) -> None:
+        super().__init__(source.context, supervisor)
+        self.source = source
+        self.timeouts = timeouts
+        self.unsettled = 0  # submitted, and the source has not been told the outcome
+        self.gave_up = False  # a message failed for good, so the worker exits with 1
+        self.redelivers = False
+        self.gate: Gate | None = None
+        self.gated = False  # the gate has refused the first of the queue
+        self._queue: OrderedDict[MessageAck, Event] = OrderedDict()
+        self._blocked = False
+        self._settling = False
+        self._traces = source.context.flow.tracer is not None
+
+    @property
+    def queued(self) -> int:
+        return len(self._queue)
+
+    @property
+    def first_queued(self) -> MessageAck | None:
+        return next(iter(self._queue), None)
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether it takes in nothing new for now."""
+        return self._exhausted or self.gated or self.full
+
+    @property
+    def may_send_more(self) -> bool:
+        """While it is stopped. A full window opens when a moving message settles, which is worth waiting for."""
+        if self.gated:
+            return self.moving > len(self._queue)
+        return bool(self._queue) or (self.moving > 0 and not self._exhausted)
+
+    def crash(self, error: Exception) -> None:
+        self.supervisor.crash(error)
+
+    on_crash = crash
+
+    def drop(self, what: str, failure: Failure) -> None:
+        self.stats.dropped += 1
+        self.gave_up = True
+        self.context.log.error(f"Gave up on {what}", failed_task=failure.task, error=failure.message)
+
+    def submit(
+        self,
+        payload: Payload,
+        on_settled: Callable[[MessageAck], None],
+        tag: Any = None,
+        subject: str | None = None,
+        id: str | None = None,
+        meta: dict[str, Any] | None = None,
+        timestamp: int | None = None,
+        timeout: float | None = None,
+        replies: Replies | None = None,
+        size: int | None = None,
+        history: History | None = None,
+    ) -> MessageAck:
+        """`meta` becomes the event's, and gains an id."""
+        if meta is None:
+            meta = {"correlation_id": uuid7()}
+        elif "correlation_id" not in meta:
+            meta["correlation_id"] = uuid7()
+        context = self.context
+        if self._traces:
+            span, meta = begin_span(context, meta, is_source=True)
+            on_settled = _ending_span(context, span, on_settled)
+        message = MessageAck(self, on_settled, tag, size_of(payload) if size is None else size, replies, history)
+        event = message._event = Event(
+            payload,
+            context.name if subject is None else subject,
+            id,
+            meta,
+            time_ns() // 1000 if timestamp is None else timestamp,
+            context.origin,
+            message,
+        )
+        self.stats.received += 1
+        if self._blocked:
+            self._queue[message] = event
+        elif self._settling:
+            # A settling callback runs deep inside other tasks' calls, which this message must not overtake.
+            self._queue[message] = event
+            self._blocked = True
+            self.supervisor.soon(self.taken)
+        elif self.gate is not None and not self.gate.admits(self, message):
+            self._queue[message] = event
+            self._blocked = True
+            self._stop_at_gate()
+        else:
+            self.stats.emitted += 1
+            try:
+                if not self.send(event, self):
+                    self._blocked = True
+            except BaseException as error:
+                self.supervisor.crash(error)
+        if message._on_settled is not None:
+            if self.supervisor.stopped:  # a source that is slow to end must not leave a message with no outcome
+                self._queue.clear()
+                self.supervisor.loop.call_soon(message.abort)
+            elif timeout is not None:
+                message._timer = self.supervisor.later(timeout, message._time_out, timeout)
+            if self.on_stopped and self.full:
+                self._tell_buffers()
+        return message
+
+    def taken(self) -> None:
+        queue = self._queue
+        yield_at = perf_counter() + TIME_SLICE
+        while queue:
+            if self.gate is not None and not self.gate.admits(self, next(iter(queue))):
+                self._stop_at_gate()
+                return
+            self.stats.emitted += 1
+            if not self.send(queue.popitem(last=False)[1], self):
+                return
+            if queue and perf_counter() > yield_at:
+                self.supervisor.soon(self.taken)
+                return
+        self._blocked = False
+
+    def resume(self) -> None:
+        if self.gated:
+            self.gated = False
+            self.supervisor.call(self.taken)
+
+    def divert(self, message: MessageAck) -> Event:
+        """Takes a message out of the queue, for its caller to `finish`."""
+        if message._timer is not None:
+            message._timer.cancel()
+        message._event = None
+        return self._queue.pop(message)
+
+    def withdraw_all(self) -> None:
+        for message in list(self._queue):
+            message.withdraw()
+
+    def abort(self) -> None:
+        self._blocked = True  # nothing that is submitted from now on reaches a task
+        self._queue.clear()
+        for message in list(self.live):
+            message.abort()
+
+    def _is_waiting(self, message: MessageAck, event: Event) -> bool:
+        children = self.children
+        return message in self._queue or (bool(children) and all(child.is_waiting(event) for child in children))
+
+    def _retract(self, message: MessageAck, event: Event) -> bool:
+        if self._queue.pop(message, None) is not None:
+            return True
+        if not self._is_waiting(message, event):
+            return False
+        for freed in [child.retract(event) for child in self.children]:
+            if freed is not None:
+                self.supervisor.soon(freed.taken)
+        return True
+
+    def _stop_at_gate(self) -> None:
+        self.gated = True
+        self._tell_buffers()
+
+
+def _ending_span(
+    context: TaskContext, span: Span | None, on_settled: Callable[[MessageAck], None]
+) -> Callable[[MessageAck], None]:
+    def settled(message: MessageAck) -> None:
+        end_span(context, span, message.failure.message if message.failure else None)
+        on_settled(message)
+
+    return settled

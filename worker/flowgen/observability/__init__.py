@@ -1,0 +1,1 @@
+"""Metrics, traces, the live view's figures and taps."""

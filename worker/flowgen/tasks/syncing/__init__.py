@@ -1,0 +1,1 @@
+"""What `git_sync` and `oci_sync` share."""
