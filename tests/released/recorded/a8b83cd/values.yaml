@@ -1,0 +1,76 @@
+# No image is published. These are the names that `make image` gives by default.
+images:
+  operator: flowgen-operator:dev
+  # Changing it rolls every Flow that names no image of its own.
+  worker: flowgen-worker:dev
+  pullPolicy: IfNotPresent
+  # Names of registry logins. Each must exist in the release's namespace and in every namespace with Flows.
+  pullSecrets: []
+
+# The namespaces whose Flows are run; they must exist. With none listed, the operator has rights in the whole cluster.
+namespaces: []
+
+crd:
+  # False if someone else applies crds/.
+  install: true
+
+operator:
+  # One works, and the others wait for its Lease.
+  replicas: 1
+  # How often every Flow is reconciled, changed or not.
+  resync: 60s
+  # The limits of the child process that checks a Flow. The memory limit below must leave room for it.
+  checkTimeout: 30s
+  checkMemoryMiB: 768
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+    limits: {memory: 1Gi}
+  env: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+
+# A default `spec.worker` for every Flow. A change rolls them all.
+workerDefaults:
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+# A default `spec.config` for every Flow. A change rolls them all.
+appDefaults: {}
+
+# With `cache.url` or `nats.enabled`, Flows keep their state in NATS instead of ConfigMaps.
+cache:
+  # A JetStream server that you already run.
+  url: ""
+  # The Secret with the login, as `login.json`. You create it in each namespace; "" if the server wants no login.
+  secret: flowgen-nats
+
+nats:
+  # One JetStream server, which accepts the user and password in the Secret `cache.secret` of the release's namespace.
+  enabled: false
+  image: nats:2.11-alpine
+  persistence:
+    # If false, all streams and all state go with the pod.
+    enabled: true
+    # Kubernetes refuses a change to either in a StatefulSet that exists.
+    size: 10Gi
+    storageClass: ""
+  # More lines for the server's configuration file.
+  config: ""
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+
+podMonitor:
+  # Has the Prometheus Operator scrape all workers.
+  enabled: false
+  interval: 30s
+  # What your Prometheus selects PodMonitors by.
+  labels: {}
