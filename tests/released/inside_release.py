@@ -7,7 +7,7 @@ from flowgen.flows.catalogue import ALIASES, TASK_TYPES
 from flowgen.settings import Settings, annotation_parts
 from flowgen_operator.builders.state import build_state_object
 
-IDENTITIES = ("sync", "shop/orders.v2", "Über Uns/ä", "日本", f"{'long-namespace-' * 4}/{'long-name-' * 5}")
+IDENTITIES = ("sync", "shop/orders.v2", "Über Uns/ä", "日本", f"shop/{'0123456789' * 6}")
 
 
 def older_fields(model, path, seen):
