@@ -7,6 +7,7 @@ from flowgen.api import Retry
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.payloads import Json
 from tests.support.flows import eventually, load, running
+from tests.support.receiver import Receiver
 
 QUICK = {"retry": {"max_attempts": 3, "initial_backoff": "1ms"}}
 
@@ -178,3 +179,36 @@ async def test_a_settled_message_is_freed_without_the_garbage_collector():
             assert gc.collect() < 200
         finally:
             gc.enable()
+
+
+async def failure_seen(code, *errors, meta=None):
+    """The `meta.failure` that a handler is given after each of two tasks has failed."""
+    handler = {"script": {"name": "first_handler", "code": code, "handles_failed": True}}
+    last = {"script": {"name": "last_handler", "code": "ctx.meta.failure", "handles_failed": True}}
+    one, two, sink = ({"probe": {"name": name, "retry": {"max_attempts": 1}}} for name in ("one", "two", "sink"))
+    async with running([{"feed": {"name": "feed"}}, one, handler, two, last, sink]) as flow:
+        flow["one"].behave, flow["two"].behave = map(raising, errors)
+        await flow["feed"].send(1, meta=meta)
+        return flow["two"].data[0], flow["sink"].data[0]
+
+
+async def test_a_failed_event_says_which_task_failed_and_how():
+    errors = TransientError("down", status=503), PermanentError("bad")
+    assert await failure_seen("ctx.meta.more = 1; ctx.meta.failure", *errors) == (
+        {"task": "one", "transient": True, "status": 503},
+        {"task": "two", "transient": False},
+    )
+
+
+async def test_a_flows_own_meta_failure_is_left_alone():
+    errors = PermanentError("bad"), PermanentError("worse")
+    assert await failure_seen("ctx.meta.failure", *errors, meta={"failure": "mine"}) == ("mine", "mine")
+
+
+async def test_the_status_of_an_http_answer_reaches_the_handler():
+    async with Receiver() as receiver:
+        call = {"http_request": receiver.task(name="call", retry={"max_attempts": 1})["http_request"]}
+        handler = {"script": {"name": "handler", "code": "ctx.meta.failure", "handles_failed": True}}
+        async with running([{"feed": {"name": "feed"}}, call, handler, {"probe": {"name": "sink"}}]) as flow:
+            await flow["feed"].send("what the receiver cannot read")
+            assert flow["sink"].data == [{"task": "call", "transient": True, "status": 500}]

@@ -293,3 +293,20 @@ async def test_a_revision_that_cannot_start_leaves_the_subject_alone(broker):
         await eventually(has_connected)
         await broker.publish([1], "in.a")
         await eventually(lambda: numbers(flow) == [1], 5)
+
+
+async def test_an_idle_flow_wakes_ever_more_rarely_and_still_reads_at_once(broker):
+    requests = []
+
+    async def note(message):
+        requests.append(time.monotonic())
+
+    await broker.client.subscribe("$JS.API.CONSUMER.INFO.>", cb=note)
+    async with running([broker.subscriber(), SINK, broker.publisher()]) as flow:
+        source = flow["source"]
+        await eventually(lambda: len(requests) > 2 and requests[-1] - requests[-2] > 3.5)
+        assert source._dozing is not None and flow["publish"]._sweep_timer is None
+        looks = len(requests)
+        await broker.publish([1])
+        await eventually(lambda: numbers(flow))
+        assert len(requests) <= looks + 1

@@ -133,7 +133,7 @@ class MessageAck(Ack):
         entrance = self._entrance
         self.abandon()
         if not self.withdrawn:
-            self.failure = entrance.timeouts.explain(self, entrance.context.name, seconds)
+            self.failure = entrance.timeouts.explain(self, entrance.context.name, seconds, self._began)
         assert self.failure is not None
         self._log_failure(self.failure)
         # Where order matters, the next delivery must not start beside an attempt that may yet land.

@@ -38,6 +38,7 @@ class _Search:
     # Some part has ended differently, so the fault does lie in the data.
     is_in_data: bool = False
     sampled: bool = False
+    met_outage: bool = False  # some part failed transiently, which shows nothing either way
     under_way: int = 0
     held_back: list[_Failed] = dataclasses.field(default_factory=list)
 
@@ -64,6 +65,7 @@ class Splitter:
             search.held_back.append((batch, failure))
         if search is not None:
             search.under_way -= 1
+            search.met_outage |= failure is not None and not failure.permanent
             search.is_in_data |= failure is None or (failure.permanent and _kind_of(failure) != search.kind)
             self._go_on(search)
 
@@ -90,6 +92,8 @@ class Splitter:
         if search.is_in_data:
             for batch, failure in held_back:
                 self._halve(search, batch, failure)
+        elif search.met_outage:
+            _excuse(held_back)
         elif not search.sampled:
             search.sampled = True
             members = [member for batch, _ in held_back if len(batch.members) > 1 for member in batch.members]
@@ -137,5 +141,9 @@ class Splitter:
                 failed_task=search.kind[0],
                 error=held_back[0][1].message,
             )
-        for batch, failure in held_back:
-            batch.pass_on(dataclasses.replace(failure, permanent=False, alone=False))
+        _excuse(held_back)
+
+
+def _excuse(failed: list[_Failed]) -> None:
+    for batch, failure in failed:
+        batch.pass_on(dataclasses.replace(failure, permanent=False, alone=False))

@@ -27,15 +27,16 @@ class Timeouts:
         self._sweep_is_due = False
         self._watching = False
 
-    def explain(self, message: Ack, source: str, seconds: float) -> Failure:
+    def explain(self, message: Ack, source: str, seconds: float, began: float) -> Failure:
         text = f"the flow did not finish within ack_timeout ({seconds:g}s)"
         if self._jobs_of is None:
             self._jobs_of = {}
             for job in self._jobs():
                 self._jobs_of.setdefault(job.event.ack, []).append(job)
-        since = perf_counter() - seconds * _SHARE_IN_ONE_TASK
-        for job in self._jobs_of.get(message, ()):
-            if not job.ended and not job.emitted and job.began <= since:
+        slack = seconds * (1 - _SHARE_IN_ONE_TASK)
+        was_held_up = perf_counter() > began + seconds + slack  # the whole worker stood still, so the timer came late
+        for job in () if was_held_up else self._jobs_of.get(message, ()):
+            if not job.ended and not job.emitted and job.began <= began + slack:
                 patient = job.attempts > 1 or job.node.task.config.retry.max_attempts is None
                 return Failure(source, text, False, singled_out=job.singled_out, timed_out=True, cut_short=patient)
         return Failure(source, text, False, alone=False, timed_out=True)

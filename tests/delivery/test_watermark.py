@@ -22,11 +22,11 @@ def track(flow, **fields):
     return StreamWatermark(flow["feed"].inlet, config, "partition 0", positions.append), positions
 
 
-async def read(tracker, count):
+async def read(watermark, count):
     for offset in range(count):
-        await tracker.wait_for_room()
-        tracker.submit(offset, Json(offset))
-    await tracker.wait_until_done()
+        await watermark.wait_for_room()
+        watermark.submit(offset, Json(offset))
+    await watermark.wait_until_done()
 
 
 def refusing(flow, refused):
@@ -41,8 +41,8 @@ async def test_a_failing_message_holds_the_position_pauses_the_stream_and_is_nam
     async with running(flow_with(5)) as flow:
         refused = {1}
         refusing(flow, refused)
-        tracker, positions = track(flow)
-        reading = asyncio.create_task(read(tracker, 20))
+        watermark, positions = track(flow)
+        reading = asyncio.create_task(read(watermark, 20))
         await eventually(lambda: flow["sink"].data.count(1) > 3)
         assert (positions, max(flow["sink"].data)) == ([0], 5)
         [problem] = flow.runner.context.problems.values()
@@ -55,8 +55,8 @@ async def test_a_failing_message_holds_the_position_pauses_the_stream_and_is_nam
 async def test_with_a_window_of_one_nothing_overtakes_and_max_deliver_skips_with_a_record(logs):
     async with running(flow_with(1)) as flow:
         refusing(flow, {1})
-        tracker, positions = track(flow, max_deliver=3)
-        await read(tracker, 3)
+        watermark, positions = track(flow, max_deliver=3)
+        await read(watermark, 3)
         assert (flow["sink"].data, positions, flow.stats("feed").dropped) == ([0, 1, 1, 1, 2], [0, 1, 2], 1)
     assert any("Gave up on message 1" in entry["event"] for entry in logs)
 
@@ -70,33 +70,33 @@ async def test_failing_with_a_batch_does_not_count_toward_max_deliver():
                 raise TransientError("down")
 
         flow["sink"].behave = down_at_first
-        tracker, positions = track(flow, max_deliver=1)
-        await read(tracker, 4)
+        watermark, positions = track(flow, max_deliver=1)
+        await read(watermark, 4)
         assert (positions[-1], flow.stats("feed").dropped) == (3, 0)
 
 
 async def test_a_keepalive_moves_the_position_but_never_past_an_unacked_message():
     async with running(flow_with(10)) as flow:
         gate = flow["sink"].stall()
-        tracker, positions = track(flow)
-        tracker.pass_over(1)
-        tracker.submit(2, Json(2))
+        watermark, positions = track(flow)
+        watermark.pass_over(1)
+        watermark.submit(2, Json(2))
         for position in range(3, 100):
-            tracker.pass_over(position)
-        assert (positions, len(tracker)) == ([1], 2)
+            watermark.pass_over(position)
+        assert (positions, len(watermark)) == ([1], 2)
         gate.set()
-        await tracker.wait_until_done()
+        await watermark.wait_until_done()
         assert positions == [1, 99]
 
 
-async def test_a_closed_tracker_ignores_late_acks():
+async def test_a_closed_watermark_ignores_late_acks():
     async with running(flow_with(10)) as flow:
         gate = flow["sink"].stall()
-        tracker, positions = track(flow)
-        tracker.submit(1, Json(1))
-        tracker.close()
+        watermark, positions = track(flow)
+        watermark.submit(1, Json(1))
+        watermark.close()
         gate.set()
-        await tracker.wait_until_done()
+        await watermark.wait_until_done()
         assert positions == []
 
 
@@ -114,10 +114,10 @@ async def test_the_position_never_passes_a_message_that_was_not_stored(seed, log
 
         flow["sink"].behave = flaky
         config = RedeliveringConfig(name="feed", backoff=["1ms"])
-        tracker = StreamWatermark(
+        watermark = StreamWatermark(
             flow["feed"].inlet, config, "p", lambda last: ahead.append(set(range(last + 1)) - stored)
         )
-        await read(tracker, 200)
+        await read(watermark, 200)
     assert len(stored) == 200 and ahead and not any(ahead)
 
 
