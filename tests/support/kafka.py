@@ -1,5 +1,6 @@
 """Apache Kafka's own broker, as one KRaft node on loopback. Import the `kafka` fixture in the suite's conftest.py."""
 
+import asyncio
 import base64
 import contextlib
 import uuid
@@ -8,7 +9,6 @@ import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from tests.support.flows import eventually
 from tests.support.servers import Process, free_port, missing, run
 from tools.maven import Maven, java
 from tools.programs import Unavailable
@@ -23,36 +23,31 @@ _QUICK_JVM = ("-Xms128m", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel
 _SECURITY = "org.apache.kafka.common.security"
 
 
-class Kafka:
-    """`address` is the plain listener. `addresses` also has SASL, SASLTLS, TLS and MTLS (client certificates)."""
+class KafkaNode(Process):
+    """A KRaft node that keeps its settings, data and log in `folder`. Call `format` before its first start."""
 
     def __init__(self, folder):
-        self.folder = folder
-        self.addresses = {name: f"127.0.0.1:{free_port()}" for name in _PROTOCOLS}
-        self.address = self.addresses["PLAIN"]
+        self.settings = folder / "server.properties"
+        self._data = folder / "data"
         self._java = [java(), *_QUICK_JVM, "-cp", KAFKA.install() / "lib/*"]
-        self._settings = folder / "server.properties"
-        self.process = Process(
-            [*self._java, "kafka.Kafka", self._settings],
+        super().__init__(
+            [*self._java, "kafka.Kafka", self.settings],
             folder / "kafka.log",
-            ready=lambda: "Kafka Server started" in self.process.output(),
+            ready=lambda: "Kafka Server started" in self.output(),
         )
 
-    def __enter__(self):
-        self._make_certificates()
-        self._settings.write_text("".join(f"{name}={value}\n" for name, value in self._properties().items()))
+    def format(self, properties, *options):
+        properties = {"process.roles": "broker,controller", "log.dirs": self._data, **properties}
+        self.settings.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
         cluster = base64.urlsafe_b64encode(b"flowgen-tests-01").decode().rstrip("=")
-        users = [
-            f"--add-scram={mechanism}=[name={name},password={password}]"
-            for mechanism in _MECHANISMS
-            for name, password in PASSWORDS.items()
-        ]
-        run(*self._java, "kafka.tools.StorageTool", "format", "-t", cluster, "-c", self._settings, *users)
-        self.process.start()
-        return self
+        run(*self._java, "kafka.tools.StorageTool", "format", "-t", cluster, "-c", self.settings, *options)
 
-    def __exit__(self, *_):
-        self.process.kill()
+
+class KafkaClients:
+    """What a test does with the brokers at `address`. Its topics have `replicas` replicas."""
+
+    address: str
+    replicas = 1
 
     @contextlib.asynccontextmanager
     async def admin(self):
@@ -68,13 +63,11 @@ class Kafka:
         name = name or f"t-{uuid.uuid4().hex[:12]}"
         settings = {key.replace("_", "."): str(value) for key, value in config.items()}
         async with self.admin() as admin:
-            answer = await admin.create_topics([NewTopic(name, partitions, 1, topic_configs=settings)])
+            answer = await admin.create_topics([NewTopic(name, partitions, self.replicas, topic_configs=settings)])
             assert answer.topic_errors[0][1] == 0, answer
-
-            async def known():
-                return name in await admin.list_topics()
-
-            await eventually(known)
+            async with asyncio.timeout(20):
+                while name not in await admin.list_topics():
+                    await asyncio.sleep(0.01)
         return name
 
     def producer(self, **options):
@@ -82,10 +75,6 @@ class Kafka:
 
     def consumer(self, *topics, **options):
         return AIOKafkaConsumer(*topics, bootstrap_servers=self.address, fetch_max_wait_ms=20, **options)
-
-    def withdraw_plain_login(self, user):
-        """Takes effect at the next start."""
-        self._settings.write_text(self._settings.read_text().replace(f' user_{user}="{PASSWORDS[user]}"', ""))
 
     async def send(self, topic, values, **fields):
         """Bytes and None are written as they are, anything else as its text. Unless told, partitions take turns."""
@@ -115,6 +104,35 @@ class Kafka:
             offsets = await admin.list_consumer_group_offsets(group, partitions=partitions)
         return {name.partition: entry.offset for name, entry in offsets.items() if entry.offset >= 0}
 
+
+class Kafka(KafkaClients):
+    """`address` is the plain listener. `addresses` also has SASL, SASLTLS, TLS and MTLS (client certificates)."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.addresses = {name: f"127.0.0.1:{free_port()}" for name in _PROTOCOLS}
+        self.address = self.addresses["PLAIN"]
+        self.process = KafkaNode(folder)
+
+    def __enter__(self):
+        self._make_certificates()
+        users = [
+            f"--add-scram={mechanism}=[name={name},password={password}]"
+            for mechanism in _MECHANISMS
+            for name, password in PASSWORDS.items()
+        ]
+        self.process.format(self._properties(), *users)
+        self.process.start()
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+
+    def withdraw_plain_login(self, user):
+        """Takes effect at the next start."""
+        settings = self.process.settings
+        settings.write_text(settings.read_text().replace(f' user_{user}="{PASSWORDS[user]}"', ""))
+
     def _properties(self):
         controller = f"127.0.0.1:{free_port()}"
         listeners = ",".join(f"{name}://{address}" for name, address in self.addresses.items())
@@ -125,9 +143,7 @@ class Kafka:
         }
         protocols = {**_PROTOCOLS, "CONTROLLER": "PLAINTEXT"}
         return {
-            "process.roles": "broker,controller",
             "node.id": 1,
-            "log.dirs": self.folder / "data",
             "controller.quorum.voters": f"1@{controller}",
             "controller.listener.names": "CONTROLLER",
             "inter.broker.listener.name": "PLAIN",
