@@ -7,7 +7,7 @@ WITH_RUST := $(BIN)/python -m tools.rust
 CRATE := --manifest-path worker/rhai/Cargo.toml
 CRATE_FILES := $(wildcard worker/rhai/Cargo.*) $(shell find worker/rhai/src -name '*.rs')
 
-.PHONY: bench install demo test lint format generate lock image e2e rig
+.PHONY: bench install demo test lint format generate lock image e2e rig soak
 
 install: .venv/.project
 
@@ -89,6 +89,9 @@ e2e: install
 bench: install
 	@$(BIN)/python -m compileall -q worker/flowgen
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: install
+	$(BIN)/python -m soak $(ARGS)
 
 rig: install
 	@$(BIN)/python -m tools.rig
