@@ -1,6 +1,7 @@
 """Rounds of faults. Brokers fail one after another; workers and the sink fail whatever else is down."""
 
 import asyncio
+import itertools
 import logging
 import os
 import random
@@ -38,6 +39,7 @@ class Faults:
     def __init__(self, cluster, workers, sink, seed):
         self.counts = Counter()
         self.problems = []
+        self._outages = itertools.cycle(random.Random(seed).sample(OUTAGES, len(OUTAGES)))
         self._cluster, self._workers, self._sink, self._seed = cluster, workers, sink, seed
 
     async def round(self, number):
@@ -76,7 +78,7 @@ class Faults:
             await self._crash(worker, seconds)
 
     async def _fail_sink(self, dice):
-        outage, seconds = dice.choice(OUTAGES), dice.uniform(2, 10)
+        outage, seconds = next(self._outages), dice.uniform(2, 10)
         await asyncio.sleep(dice.uniform(1, ROUND_SECONDS - seconds))
         self._note("Sink outages", f"The sink {outage}", seconds)
         await self._sink.fail(outage, seconds)

@@ -52,13 +52,13 @@ class Kafka:
 
     async def read(self, name):
         """Yields each record's value, and the time at which the broker stored it."""
-        async with self.cluster.consumer(auto_offset_reset="earliest") as consumer:
+        # Leaders still move after the last fault, and aiokafka would ask the old one for an offset for 5 minutes.
+        async with self.cluster.consumer(auto_offset_reset="earliest", metadata_max_age_ms=1000) as consumer:
             for partition, end in (await consumer.end_offsets(_partitions(name))).items():
                 consumer.assign([partition])
-                while await consumer.position(partition) < end:
-                    async with asyncio.timeout(30):
-                        records = (await consumer.getmany(timeout_ms=60_000)).get(partition, [])
-                    for record in records:
+                while await asyncio.wait_for(consumer.position(partition), 30) < end:
+                    batches = await asyncio.wait_for(consumer.getmany(timeout_ms=60_000), 30)
+                    for record in batches.get(partition, []):
                         yield record.value, record.timestamp / 1000
 
 
