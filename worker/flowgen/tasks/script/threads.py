@@ -24,8 +24,7 @@ class Threads:
     async def run(self, work: Callable[[], Result]) -> Result:
         done: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         if self._started <= self._busy < MAX_THREADS:
-            threading.Thread(target=self._serve, name=self._name, daemon=True).start()
-            self._started += 1
+            self._start_one()
         self._busy += 1
         self._jobs.put((work, done))
         return await done
@@ -34,6 +33,16 @@ class Threads:
         for _ in range(self._started):
             self._jobs.put(None)
         self._started = 0
+
+    def _start_one(self) -> None:
+        try:
+            threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+        except (RuntimeError, MemoryError):
+            # The job can wait for a thread that exists.
+            if not self._started:
+                raise
+        else:
+            self._started += 1
 
     def _serve(self) -> None:
         while job := self._jobs.get():
