@@ -73,7 +73,7 @@ Outcome: TypeAlias = tuple[list[Emitted], bytes | None, list[tuple[bool, str]], 
 
 @final
 class Program:
-    """A compiled script, which any number of threads may run at once."""
+    """A compiled script, which any number of threads may run at once. Compiling too may raise MemoryError."""
 
     def __init__(
         self,
@@ -106,7 +106,7 @@ class Program:
         """Runs briefly, holding the GIL. None means that it had no effect and needs `run`."""
 
     def run(self, data: bytes | None, meta: bytes | None, envelope: _Envelope | None, host: _Host) -> Outcome:
-        """Runs to its limits with the GIL released."""
+        """Runs to its limits with the GIL released. Raises MemoryError if the system refuses it a stack."""
 
     def cancel(self) -> None:
         """Ends every run that is under way, and any later one that is not brief."""

@@ -7,7 +7,7 @@ use rhai::{Dynamic, Engine, Module, OptimizationLevel, Token};
 
 use crate::compile::placeholders::Lookups;
 use crate::sandbox::limits::Limits;
-use crate::sandbox::{budget, display, guards};
+use crate::sandbox::{budget, display, guards, sorting};
 use crate::{exact, helpers, host};
 
 static STANDARD_LIBRARY: LazyLock<Arc<Module>> = LazyLock::new(|| StandardPackage::new().as_shared_module());
@@ -29,6 +29,7 @@ pub fn sandboxed(limits: Limits, lookups: Arc<Lookups>) -> Engine {
         .set_max_expr_depths(limits.max_expr_depth, limits.max_function_expr_depth)
         .on_progress(budget::on_progress);
     guards::register(&mut engine, limits);
+    sorting::register(&mut engine);
     display::register(&mut engine, limits);
     exact::register(&mut engine);
     helpers::register(&mut engine, limits);

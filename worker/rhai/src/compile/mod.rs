@@ -16,6 +16,7 @@ use rhai::{AST, Engine};
 use crate::engine;
 use crate::failure::Failure;
 use crate::sandbox::limits::Limits;
+use crate::sandbox::stack::{self, Shortage};
 use blocks::Blocks;
 use names::Names;
 use placeholders::{Environment, Lookups};
@@ -45,8 +46,8 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn compile(source: &Source, limits: Limits, returns_events: bool) -> Result<Self, Failure> {
-        stacker::grow(PARSER_STACK, || {
+    pub fn compile(source: &Source, limits: Limits, returns_events: bool) -> Result<Result<Self, Failure>, Shortage> {
+        stack::fixed(PARSER_STACK, || {
             let (blocks, lookups) = match &source.environment {
                 Some(environment) => placeholders::expand(source, environment)?,
                 None => (Blocks::plain(source.code), Lookups::default()),

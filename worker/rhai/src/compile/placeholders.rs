@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use handlebars::{Context, RenderContext};
+use handlebars::Context;
 use regex::Regex;
 use rhai::{Dynamic, EvalAltResult, Token};
 use serde_json::{Map, Value, json};
@@ -22,7 +22,7 @@ use crate::failure::Failure;
 use crate::json;
 use crate::sandbox::budget;
 use crate::sandbox::limits::Limits;
-use crate::template::Template;
+use crate::template::{Path, Template};
 
 pub struct Environment {
     pub variables: HashMap<String, String>,
@@ -31,7 +31,7 @@ pub struct Environment {
 }
 
 enum Lookup {
-    Path(String),
+    Path(String, Path),
     /// A helper's result, which is text that may spell a number or a boolean.
     HelperCall(Template),
     Text(Vec<Part>),
@@ -126,12 +126,10 @@ impl Lookup {
 
     fn value(&self, context: &Context, limits: &Limits) -> Result<Dynamic, String> {
         match self {
-            Self::Path(path) => match RenderContext::new(None).evaluate(context, path) {
-                Ok(found) if !found.is_missing() => {
-                    Ok(json::read(found.as_json().to_string().as_bytes(), limits)?.value)
-                }
-                _ => Err(format!("`{path}` is missing")),
-            },
+            Self::Path(written, path) => {
+                let json = path.json_in(context).ok_or_else(|| format!("`{written}` is missing"))?;
+                Ok(json::read(json.as_bytes(), limits)?.value)
+            }
             Self::HelperCall(template) => {
                 let json = template.text(context, limits.max_string_size)?;
                 Ok(json::read(json.as_bytes(), limits)?.value)
@@ -268,7 +266,7 @@ impl Expansion<'_> {
         let tag = &self.tags[number];
         let edit = match (tag.kind, self.variable_text(tag)?) {
             (_, Some(text)) => Edit::Write { code: text.to_owned(), last: number },
-            (Kind::Path, None) => return Ok(Some(Lookup::Path(tag.content.to_owned()))),
+            (Kind::Path, None) => return Ok(Some(Lookup::Path(tag.content.to_owned(), Path::parse(tag.content)))),
             (Kind::HelperCall, None) if tag.content.starts_with("lookup") => {
                 return Err("`lookup` works only inside a string; index the map in Rhai instead".to_owned());
             }

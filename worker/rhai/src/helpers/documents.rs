@@ -1,27 +1,23 @@
 //! JSON, YAML and templates.
 
 use std::any::TypeId;
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::rc::Rc;
+use std::time::Duration;
 
 use handlebars::Context;
 use rhai::{Array, Dynamic, Engine, Map};
 
+use super::memo::Memo;
 use super::{Fallible, yaml};
 use crate::json;
 use crate::sandbox::budget::{self, Stop};
 use crate::sandbox::limits::Limits;
+use crate::sandbox::stack;
 use crate::template::Template;
 
-const REMEMBERED_TEMPLATES: usize = 64;
-/// Parsing a template counts no operations, so a long one is kept off the event loop and a huge one refused.
-const MAX_INLINE_TEMPLATE_BYTES: usize = 16 << 10;
 const MAX_TEMPLATE_BYTES: usize = 1 << 20;
+const PARSER_STACK: usize = 8 << 20;
 
-thread_local! {
-    static COMPILED: RefCell<HashMap<String, Rc<Template>>> = RefCell::default();
-}
+static COMPILED: Memo<Template> = Memo::new();
 
 pub fn register(engine: &mut Engine, limits: Limits) {
     engine.register_fn("parse_json", move |text: &str| -> Fallible<Dynamic> {
@@ -33,9 +29,6 @@ pub fn register(engine: &mut Engine, limits: Limits) {
         Ok(value.map_err(|cause| format!("parse_yaml: {cause}"))?)
     });
     engine.register_fn("render", move |template: &str, data: Dynamic| -> Fallible<String> {
-        if template.len() > MAX_INLINE_TEMPLATE_BYTES && budget::is_inline() {
-            return Err(budget::stop(Stop::NeedsThread));
-        }
         let text = budget::scratch(|| render(template, &data, &limits));
         Ok(text.map_err(|cause| format!("render: {cause}"))?)
     });
@@ -55,22 +48,20 @@ fn without_bom(text: &str) -> &str {
 
 fn render(source: &str, data: &Dynamic, limits: &Limits) -> Result<String, String> {
     let context = Context::from(json::to_tree(data, limits)?);
-    compiled(source)?.text(&context, limits.max_string_size)
+    COMPILED.get_or_make(source, || compile(source))?.text(&context, limits.max_string_size)
 }
 
-fn compiled(source: &str) -> Result<Rc<Template>, String> {
+fn compile(source: &str) -> Result<Template, String> {
     if source.len() > MAX_TEMPLATE_BYTES {
         return Err(format!("the template is longer than {MAX_TEMPLATE_BYTES} bytes"));
     }
-    COMPILED.with_borrow_mut(|compiled| {
-        if let Some(template) = compiled.get(source) {
-            return Ok(template.clone());
-        }
-        let template = Rc::new(Template::compile(source)?);
-        if compiled.len() >= REMEMBERED_TEMPLATES {
-            compiled.clear();
-        }
-        compiled.insert(source.to_owned(), template.clone());
-        Ok(template)
-    })
+    budget::require_time(least_parsing_time(source))?;
+    stack::fixed(PARSER_STACK, || Template::compile(source))
+        .map_err(|shortage| budget::stop(Stop::Host(shortage.into())).to_string())?
+}
+
+/// Parsing cannot be interrupted, and it finds the line of each tag by reading the text from its start.
+fn least_parsing_time(source: &str) -> Duration {
+    let reread: usize = source.match_indices("{{").map(|(offset, _)| offset).sum();
+    Duration::from_nanos((30 * source.len() + reread) as u64)
 }

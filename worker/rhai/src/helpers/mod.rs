@@ -2,6 +2,7 @@
 
 mod documents;
 mod identifiers;
+mod memo;
 mod patterns;
 pub mod timestamps;
 mod yaml;

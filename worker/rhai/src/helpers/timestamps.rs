@@ -1,10 +1,12 @@
 use std::fmt::Write;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use chrono::format::StrftimeItems;
 use chrono::{DateTime, Datelike, Timelike, Utc};
 use rhai::{Engine, INT};
 
 use super::{Fallible, excerpt};
+use crate::sandbox::clock::{Pace, STEPS_PER_VALUE};
 
 const REAL_TIME: INT = INT::MIN;
 static CLOCK: AtomicI64 = AtomicI64::new(REAL_TIME);
@@ -45,8 +47,12 @@ fn time(seconds: INT) -> Fallible<DateTime<Utc>> {
 
 fn format(seconds: INT, pattern: &str) -> Fallible<String> {
     let mut text = String::new();
-    write!(text, "{}", time(seconds)?.format(pattern))
-        .map_err(|_| format!("{} is not a valid time format", excerpt(pattern)))?;
+    let (time, mut pace) = (time(seconds)?, Pace::default());
+    for item in StrftimeItems::new(pattern) {
+        pace.advance(STEPS_PER_VALUE)?;
+        write!(text, "{}", time.format_with_items([item].iter()))
+            .map_err(|_| format!("{} is not a valid time format", excerpt(pattern)))?;
+    }
     Ok(text)
 }
 

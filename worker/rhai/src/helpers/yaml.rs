@@ -9,11 +9,15 @@ use yaml_rust2::scanner::TScalarStyle;
 
 use crate::exact;
 use crate::sandbox::budget;
+use crate::sandbox::clock::Pace;
 use crate::sandbox::guards::copy_size;
 use crate::sandbox::limits::{Limits, check_nesting};
 
 pub fn read(text: &str, limits: &Limits) -> Result<Dynamic, String> {
-    let mut reader = Reader { parser: Parser::new_from_str(text), anchors: HashMap::new(), limits };
+    // The parser may read a whole `[...]` before it gives one event.
+    let mut pace = Pace::default();
+    let characters = text.chars().take_while(move |_| pace.advance(8).and_then(|()| budget::check_memory()).is_ok());
+    let mut reader = Reader { parser: Parser::new(characters), anchors: HashMap::new(), limits };
     let mut document = None;
     loop {
         match reader.next()? {
@@ -25,13 +29,13 @@ pub fn read(text: &str, limits: &Limits) -> Result<Dynamic, String> {
     }
 }
 
-struct Reader<'a> {
-    parser: Parser<std::str::Chars<'a>>,
+struct Reader<'a, Characters> {
+    parser: Parser<Characters>,
     anchors: HashMap<usize, Dynamic>,
     limits: &'a Limits,
 }
 
-impl Reader<'_> {
+impl<Characters: Iterator<Item = char>> Reader<'_, Characters> {
     fn next(&mut self) -> Result<Event, String> {
         if budget::spend_operation() {
             return Err("stopped".to_owned());

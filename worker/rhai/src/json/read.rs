@@ -3,6 +3,7 @@ use rhai::{Array, Dynamic, Identifier, Map};
 
 use crate::exact;
 use crate::sandbox::budget;
+use crate::sandbox::clock::{Pace, STEPS_PER_VALUE};
 use crate::sandbox::limits::{Limits, check_nesting};
 
 pub struct Document {
@@ -12,7 +13,7 @@ pub struct Document {
 }
 
 pub fn read(json: &[u8], limits: &Limits) -> Result<Document, String> {
-    let mut reader = Reader { parser: Jiter::new(json), limits, repeats_keys: false };
+    let mut reader = Reader { parser: Jiter::new(json), limits, repeats_keys: false, pace: Pace::default() };
     match reader.document() {
         Ok(value) => Ok(Document { value, repeats_keys: reader.repeats_keys }),
         Err(Fault::Limit(message)) => Err(message),
@@ -40,6 +41,7 @@ impl From<String> for Fault {
 struct Reader<'a> {
     parser: Jiter<'a>,
     limits: &'a Limits,
+    pace: Pace,
     repeats_keys: bool,
 }
 
@@ -52,6 +54,7 @@ impl Reader<'_> {
     }
 
     fn value(&mut self, next: Peek, depth: usize) -> Result<Dynamic, Fault> {
+        self.pace.advance(STEPS_PER_VALUE)?;
         Ok(match next {
             Peek::Null => self.parser.known_null()?.into(),
             Peek::True | Peek::False => self.parser.known_bool(next)?.into(),

@@ -1,11 +1,17 @@
+use std::io::BufReader;
+
 use rhai::Dynamic;
 
 use crate::exact::Exact;
 use crate::sandbox::budget;
+use crate::sandbox::clock::{Pace, STEPS_PER_VALUE, Timed};
 use crate::sandbox::limits::{Limits, check_nesting};
 
+/// Longer JSON is parsed in a slower way that can be stopped.
+const MAX_UNTIMED_BYTES: usize = 64 << 10;
+
 pub fn write(value: &Dynamic, limits: &Limits) -> Result<Vec<u8>, String> {
-    let mut writer = Writer { out: Vec::with_capacity(512), limits };
+    let mut writer = Writer { out: Vec::with_capacity(512), limits, pace: Pace::default() };
     budget::scratch(|| writer.value(value, 0))?;
     Ok(writer.out)
 }
@@ -13,12 +19,17 @@ pub fn write(value: &Dynamic, limits: &Limits) -> Result<Vec<u8>, String> {
 /// The value as templates take it.
 pub fn to_tree(value: &Dynamic, limits: &Limits) -> Result<serde_json::Value, String> {
     let json = write(value, limits)?;
-    budget::scratch(|| serde_json::from_slice(&json)).map_err(|error| error.to_string())
+    let tree = budget::scratch(|| match json.len() {
+        0..=MAX_UNTIMED_BYTES => serde_json::from_slice(&json),
+        _ => serde_json::from_reader(BufReader::new(Timed(&json[..]))),
+    });
+    tree.map_err(|error| error.to_string())
 }
 
 struct Writer<'a> {
     out: Vec<u8>,
     limits: &'a Limits,
+    pace: Pace,
 }
 
 macro_rules! scalar {
@@ -83,7 +94,9 @@ impl Writer<'_> {
             if index > 0 {
                 self.out.push(b',');
             }
+            let before = self.out.len();
             write_item(self, item)?;
+            self.pace.advance(STEPS_PER_VALUE + self.out.len() - before)?;
         }
         self.out.push(close);
         Ok(())

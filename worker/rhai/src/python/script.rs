@@ -43,7 +43,7 @@ impl Program {
             modules: &modules,
             environment: env.map(|variables| Environment { variables, is_complete: env_is_complete }),
         };
-        match py.detach(|| compile::Program::compile(&source, limits, returns_events)) {
+        match py.detach(|| compile::Program::compile(&source, limits, returns_events))? {
             Ok(program) => Ok(Self { program, cancelled: Arc::default() }),
             Err(failure) => Err(compile_error(py, failure)?),
         }

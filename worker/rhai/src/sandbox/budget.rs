@@ -11,21 +11,27 @@ use rhai::{Dynamic, EvalAltResult, Position};
 
 use super::heap;
 use super::limits::Limits;
+use super::stack;
 
 /// What a run may use on the event loop before it is moved to a thread.
 mod inline {
     pub const OPERATIONS: u64 = 20_000;
     pub const TIME: std::time::Duration = std::time::Duration::from_millis(2);
     pub const MEMORY: usize = 8 << 20;
+    /// One built-in can take several milliseconds on a string of this size.
+    pub const TEXT: usize = 512 << 10;
     pub const STACK: usize = 512 << 10;
     /// Rhai clones and drops nested values recursively, with no operation in between.
     pub const STACK_WITH_RESERVE: usize = 4 << 20;
 }
 
+/// The most stack that the calls of a run on a thread may take.
 const THREAD_STACK: usize = 64 << 20;
 /// The stack that cloning or dropping a deeply nested value takes, for each byte it holds.
 const STACK_PER_HEAP_BYTE: usize = 3;
-/// Address space only, but the kernel refuses a mapping that is larger than the machine's memory.
+/// For what one operation calls: a parser, or Python.
+const SPARE_STACK: usize = 2 << 20;
+/// For a stack that cannot grow. The kernel may refuse a mapping that is larger than the machine's memory.
 const MAX_STACK_RESERVE: usize = 2 << 30;
 /// A script gets room for this many copies of its input on top of `max_memory`.
 const INPUT_COPIES: isize = 4;
@@ -35,7 +41,7 @@ pub enum Stop {
     /// The run has had no effect, and must start again on a thread.
     NeedsThread,
     Limit(String),
-    /// `ctx.cache` or `ctx.resource` raised.
+    /// `ctx.cache` or `ctx.resource` raised, or the worker is short of memory.
     Host(PyErr),
 }
 
@@ -46,6 +52,22 @@ struct Terms {
     cancelled: Arc<AtomicBool>,
     stop: Option<Stop>,
     stop_reported: bool,
+    room: Room,
+}
+
+/// What the run's stack is large enough for.
+struct Room {
+    top: usize,
+    calls: usize,
+    heap: usize,
+}
+
+impl Room {
+    const AT_FIRST: Self = Self { top: 0, calls: inline::STACK, heap: 512 << 10 };
+
+    fn bytes(&self) -> usize {
+        self.calls + STACK_PER_HEAP_BYTE * self.heap + SPARE_STACK
+    }
 }
 
 /// The part that every operation reads.
@@ -54,7 +76,11 @@ struct Gauges {
     next_review: Cell<u64>,
     heap_floor: Cell<isize>,
     heap_ceiling: Cell<isize>,
+    /// At most the ceiling. Past it, the stack must grow.
+    heap_watch: Cell<isize>,
     stack_floor: Cell<usize>,
+    longest_text: Cell<usize>,
+    in_scratch: Cell<bool>,
 }
 
 thread_local! {
@@ -65,7 +91,10 @@ thread_local! {
             next_review: Cell::new(u64::MAX),
             heap_floor: Cell::new(0),
             heap_ceiling: Cell::new(isize::MAX),
+            heap_watch: Cell::new(isize::MAX),
             stack_floor: Cell::new(0),
+            longest_text: Cell::new(0),
+            in_scratch: Cell::new(false),
         }
     };
 }
@@ -81,12 +110,10 @@ pub fn enforce<T>(
     cancelled: &Arc<AtomicBool>,
     work: impl FnOnce() -> T,
 ) -> (Option<T>, Option<Stop>) {
-    let (time, memory, stack, stack_with_reserve) = if inline {
-        let memory = limits.max_memory.min(inline::MEMORY);
-        (limits.timeout.min(inline::TIME), memory, inline::STACK, inline::STACK_WITH_RESERVE)
+    let (time, memory) = if inline {
+        (limits.timeout.min(inline::TIME), limits.max_memory.min(inline::MEMORY))
     } else {
-        let reserve = (STACK_PER_HEAP_BYTE * limits.max_memory).min(MAX_STACK_RESERVE);
-        (limits.timeout, limits.max_memory, THREAD_STACK, THREAD_STACK + reserve)
+        (limits.timeout, limits.max_memory)
     };
     TERMS.set(Some(Terms {
         limits: *limits,
@@ -95,26 +122,43 @@ pub fn enforce<T>(
         cancelled: cancelled.clone(),
         stop: None,
         stop_reported: false,
+        room: Room::AT_FIRST,
     }));
-    let result = panic::catch_unwind(AssertUnwindSafe(|| {
-        stacker::maybe_grow(stack_with_reserve, stack_with_reserve + (64 << 10), || {
-            heap::replace_largest(None);
-            GAUGES.with(|gauges| {
-                gauges.operations.set(0);
-                gauges.next_review.set(64.min(limits.max_operations));
-                gauges.heap_floor.set(heap::held());
-                gauges.heap_ceiling.set(heap::held() + memory as isize);
-                gauges.stack_floor.set(stack_position() - stack);
+    let metered = || {
+        heap::replace_largest(None);
+        GAUGES.with(|gauges| {
+            gauges.operations.set(0);
+            gauges.next_review.set(64.min(limits.max_operations));
+            gauges.heap_floor.set(heap::held());
+            gauges.heap_ceiling.set(heap::held() + memory as isize);
+            gauges.longest_text.set(0);
+            gauges.in_scratch.set(false);
+            with_terms(|terms| {
+                terms.room.top = stack::position();
+                terms.watch(gauges);
             });
-            work()
-        })
-    }));
+        });
+        work()
+    };
+    let result = if !inline {
+        let most = THREAD_STACK + (STACK_PER_HEAP_BYTE * memory).min(MAX_STACK_RESERVE);
+        stack::growing(Room::AT_FIRST.bytes(), most, metered)
+    } else if stacker::remaining_stack().is_some_and(|left| left >= inline::STACK_WITH_RESERVE) {
+        Ok(panic::catch_unwind(AssertUnwindSafe(metered)))
+    } else {
+        stack::fixed(inline::STACK_WITH_RESERVE, || panic::catch_unwind(AssertUnwindSafe(metered)))
+    };
     GAUGES.with(|gauges| {
         gauges.next_review.set(u64::MAX);
         gauges.heap_ceiling.set(isize::MAX);
+        gauges.heap_watch.set(isize::MAX);
         gauges.stack_floor.set(0);
     });
-    (result.ok(), TERMS.take().and_then(|terms| terms.stop))
+    let stop = TERMS.take().and_then(|terms| terms.stop);
+    match result {
+        Ok(result) => (result.ok(), stop),
+        Err(shortage) => (None, Some(Stop::Host(shortage.into()))),
+    }
 }
 
 /// Reads the input, which the size limits and the source bound, and makes room for working on it.
@@ -129,14 +173,21 @@ pub fn admit_input<T>(read: impl FnOnce() -> T) -> T {
 /// Runs code whose large buffers are not the script's strings and arrays. They still count as memory.
 pub fn scratch<T>(work: impl FnOnce() -> T) -> T {
     let largest = heap::replace_largest(None);
+    let outer = GAUGES.with(|gauges| gauges.in_scratch.replace(true));
     let result = work();
+    GAUGES.with(|gauges| gauges.in_scratch.set(outer));
     heap::replace_largest(largest);
     result
 }
 
-fn stack_position() -> usize {
-    let marker = 0u8;
-    std::ptr::from_ref(&marker).addr()
+/// Called by the allocator. What made a large block took time, and so may what is done with it next.
+pub(super) fn note_large_block(text_bytes: usize) {
+    GAUGES.with(|gauges| {
+        if gauges.next_review.get() != u64::MAX {
+            gauges.next_review.set(0);
+            gauges.longest_text.set(gauges.longest_text.get().max(text_bytes));
+        }
+    });
 }
 
 /// Counts one operation, and says whether the run must stop.
@@ -146,8 +197,8 @@ pub fn spend_operation() -> bool {
         let operations = gauges.operations.get() + 1;
         gauges.operations.set(operations);
         let due = operations > gauges.next_review.get()
-            || heap::held() > gauges.heap_ceiling.get()
-            || stack_position() < gauges.stack_floor.get();
+            || heap::held() > gauges.heap_watch.get()
+            || stack::position() < gauges.stack_floor.get();
         due && review(gauges)
     })
 }
@@ -169,10 +220,18 @@ pub fn on_progress(_: u64) -> Option<Dynamic> {
 fn review(gauges: &Gauges) -> bool {
     with_terms(|terms| {
         if terms.stop.is_none() {
-            terms.stop = breach(terms, gauges).map(|message| terms.stop_for(message));
+            terms.stop = match breach(terms, gauges) {
+                Some(message) => Some(terms.stop_for(message)),
+                None => terms.make_room(gauges).err(),
+            };
         }
         // One operation on a large value can take long, so such runs look at the clock more often.
-        let stride = if heap::held() - gauges.heap_floor.get() > 1 << 20 { 8 } else { 64 };
+        let stride = match gauges.longest_text.get() {
+            0 if heap::held() - gauges.heap_floor.get() <= 1 << 20 => 64,
+            0 => 8,
+            bytes if bytes <= 4 << 20 && !terms.inline => 8,
+            _ => 2,
+        };
         let next = (gauges.operations.get() + stride).min(terms.limits.max_operations);
         gauges.next_review.set(if terms.stop.is_some() { 0 } else { next });
         terms.stop.is_some()
@@ -183,7 +242,7 @@ fn breach(terms: &Terms, gauges: &Gauges) -> Option<String> {
     let limits = &terms.limits;
     let operations = gauges.operations.get();
     // A buffer doubles as it grows, so only twice the limit proves that its content is over it.
-    let largest = heap::replace_largest(None).unwrap_or_default();
+    let largest = heap::replace_largest(None).filter(|_| !gauges.in_scratch.get()).unwrap_or_default();
     Some(if largest.string / 2 > limits.max_string_size {
         limits.string_too_long()
     } else if largest.array / 2 / size_of::<Dynamic>() > limits.max_array_size
@@ -192,20 +251,59 @@ fn breach(terms: &Terms, gauges: &Gauges) -> Option<String> {
         limits.array_too_long()
     } else if heap::held() > gauges.heap_ceiling.get() {
         limits.out_of_memory()
-    } else if stack_position() < gauges.stack_floor.get() {
+    } else if terms.calls() > if terms.inline { inline::STACK } else { THREAD_STACK } {
         "the script nests calls or values too deeply for its stack".to_owned()
     } else if operations > limits.max_operations || (terms.inline && operations > inline::OPERATIONS) {
         format!("the script took more operations than limits.max_operations ({})", limits.max_operations)
-    } else if Instant::now() > terms.deadline {
-        format!("the script ran longer than limits.timeout ({:?})", limits.timeout)
-    } else if terms.cancelled.load(Ordering::Relaxed) {
-        "the script was stopped with its flow".to_owned()
     } else {
-        return None;
+        return terms.time_left(Duration::ZERO).err();
     })
 }
 
 impl Terms {
+    fn time_left(&self, needed: Duration) -> Result<Duration, String> {
+        match self.deadline.checked_duration_since(Instant::now()) {
+            None => Err(format!("the script ran longer than limits.timeout ({:?})", self.limits.timeout)),
+            Some(left) if left < needed => {
+                Err(format!("the script would run longer than limits.timeout ({:?})", self.limits.timeout))
+            }
+            _ if self.cancelled.load(Ordering::Relaxed) => Err("the script was stopped with its flow".to_owned()),
+            Some(left) => Ok(left),
+        }
+    }
+
+    /// The stack in use.
+    fn calls(&self) -> usize {
+        self.room.top.saturating_sub(stack::position())
+    }
+
+    /// Extends the stack ahead of what the run has come to use.
+    fn make_room(&mut self, gauges: &Gauges) -> Result<(), Stop> {
+        if !self.inline {
+            // The run may have freed what an earlier one left behind.
+            gauges.heap_floor.set(gauges.heap_floor.get().min(heap::held()));
+            let held = heap::held().abs_diff(gauges.heap_floor.get());
+            let calls = self.calls();
+            if held > self.room.heap || calls > self.room.calls {
+                self.room.heap = self.room.heap.max(held + held / 4);
+                self.room.calls = self.room.calls.max(2 * calls).min(THREAD_STACK);
+                stack::grow_to(self.room.bytes()).map_err(|shortage| Stop::Host(shortage.into()))?;
+            }
+        } else if gauges.longest_text.get() > inline::TEXT {
+            return Err(Stop::NeedsThread);
+        }
+        self.watch(gauges);
+        Ok(())
+    }
+
+    fn watch(&self, gauges: &Gauges) {
+        // An inline run has too few operations to nest values deeply.
+        let covered = if self.inline { inline::MEMORY } else { self.room.heap };
+        let watch = (gauges.heap_floor.get() + covered as isize).min(gauges.heap_ceiling.get());
+        gauges.heap_watch.set(watch);
+        gauges.stack_floor.set(self.room.top - self.room.calls);
+    }
+
     /// An inline run has tighter limits than the task's, so only the run on a thread may fail the event.
     fn stop_for(&self, message: String) -> Stop {
         if self.inline { Stop::NeedsThread } else { Stop::Limit(message) }
@@ -239,6 +337,21 @@ pub fn reserve(bytes: usize) -> Result<(), String> {
 #[inline]
 pub fn check_memory() -> Result<(), String> {
     reserve(0)
+}
+
+/// Ends the run if its time is up. Outside a run, as for a flow's own templates, there is no limit.
+pub fn time_left() -> Result<Duration, String> {
+    time_for(Duration::ZERO)
+}
+
+/// Ends the run unless it has `least` left, which is for work that cannot be interrupted.
+pub fn require_time(least: Duration) -> Result<(), String> {
+    time_for(least).map(drop)
+}
+
+fn time_for(needed: Duration) -> Result<Duration, String> {
+    let left = TERMS.with_borrow(|terms| terms.as_ref().map_or(Ok(Duration::MAX), |terms| terms.time_left(needed)));
+    left.inspect_err(|message| drop(exceeded(message.clone())))
 }
 
 pub fn is_inline() -> bool {

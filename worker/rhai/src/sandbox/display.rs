@@ -6,6 +6,7 @@ use std::fmt::Write;
 use rhai::{Array, Dynamic, Engine, Map};
 
 use super::budget;
+use super::clock::{Pace, STEPS_PER_VALUE};
 use super::limits::{Limits, check_nesting};
 use crate::exact::Exact;
 
@@ -22,17 +23,18 @@ pub fn register(engine: &mut Engine, limits: Limits) {
 
 pub fn describe(value: &Dynamic, limits: &Limits) -> Result<String, String> {
     let mut text = String::new();
-    budget::scratch(|| append(&mut text, value, limits, 0))?;
+    budget::scratch(|| append(&mut text, value, limits, 0, &mut Pace::default()))?;
     Ok(text)
 }
 
-fn append(text: &mut String, value: &Dynamic, limits: &Limits, depth: usize) -> Result<(), String> {
+fn append(text: &mut String, value: &Dynamic, limits: &Limits, depth: usize, pace: &mut Pace) -> Result<(), String> {
+    let before = text.len();
     if let Ok(items) = value.as_array_ref() {
         check_nesting(depth + 1)?;
         text.push('[');
         for (index, item) in items.iter().enumerate() {
             text.push_str(if index > 0 { ", " } else { "" });
-            append(text, item, limits, depth + 1)?;
+            append(text, item, limits, depth + 1, pace)?;
         }
         text.push(']');
     } else if let Ok(fields) = value.as_map_ref() {
@@ -41,7 +43,7 @@ fn append(text: &mut String, value: &Dynamic, limits: &Limits, depth: usize) -> 
         for (index, (key, field)) in fields.iter().enumerate() {
             let separator = if index > 0 { ", " } else { "" };
             write!(text, "{separator}{key:?}: ").map_err(|error| error.to_string())?;
-            append(text, field, limits, depth + 1)?;
+            append(text, field, limits, depth + 1, pace)?;
         }
         text.push('}');
     } else if let Some(exact) = value.read_lock::<Exact>() {
@@ -52,5 +54,6 @@ fn append(text: &mut String, value: &Dynamic, limits: &Limits, depth: usize) -> 
         write!(text, "{value:?}").map_err(|error| error.to_string())?;
     }
     limits.check_string(text.len())?;
+    pace.advance(STEPS_PER_VALUE + text.len() - before)?;
     budget::check_memory()
 }

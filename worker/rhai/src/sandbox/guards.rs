@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use rhai::{Array, Blob, Dynamic, Engine, EvalAltResult, FnPtr, INT, ImmutableString};
 
-use super::budget;
+use super::budget::{self, Stop};
 use super::limits::{Limits, check_nesting};
 
 /// What a string costs as an item of an array, before its text.
@@ -13,6 +13,10 @@ const STRING_ITEM_BYTES: usize = 72;
 /// A map allocates room for several entries at a time.
 const MAP_BYTES: usize = 480;
 const MAP_ENTRY_BYTES: usize = 64;
+
+/// What one built-in may make or sort on the event loop.
+pub const MAX_INLINE_ITEMS: usize = 32 << 10;
+const MAX_INLINE_BYTES: usize = 256 << 10;
 
 static UNGUARDED: LazyLock<Engine> = LazyLock::new(crate::engine::standard);
 
@@ -57,7 +61,7 @@ fn refuse_sleep() -> Result<(), Box<EvalAltResult>> {
     Err(NO_SLEEP.into())
 }
 
-fn call_unguarded(name: &str, args: &mut [&mut Dynamic]) -> Result<Dynamic, Box<EvalAltResult>> {
+pub fn call_unguarded(name: &str, args: &mut [&mut Dynamic]) -> Result<Dynamic, Box<EvalAltResult>> {
     let (receiver, rest) = args.split_first_mut().expect("every guarded function has a parameter");
     let rest: Vec<Dynamic> = rest.iter_mut().map(|argument| argument.take()).collect();
     UNGUARDED.eval_fn_call(name, Some(receiver), rest)
@@ -75,17 +79,24 @@ fn text(value: &Dynamic) -> ImmutableString {
 }
 
 fn sized_blob(limits: &Limits, bytes: usize) -> Result<(), String> {
-    sized_array(limits, bytes, 1)
+    limits.check_array(bytes)?;
+    budget::reserve(bytes)
 }
 
 fn sized_array(limits: &Limits, items: usize, bytes_each: usize) -> Result<(), String> {
     limits.check_array(items)?;
+    keep_off_the_loop(items > MAX_INLINE_ITEMS)?;
     budget::reserve(items.saturating_mul(bytes_each))
 }
 
 fn sized_string(limits: &Limits, bytes: usize) -> Result<(), String> {
     limits.check_string(bytes)?;
+    keep_off_the_loop(bytes > MAX_INLINE_BYTES)?;
     budget::reserve(bytes)
+}
+
+fn keep_off_the_loop(is_large: bool) -> Result<(), String> {
+    if is_large && budget::is_inline() { Err(budget::stop(Stop::NeedsThread).to_string()) } else { Ok(()) }
 }
 
 fn pad_array(limits: &Limits, args: &[&mut Dynamic]) -> Result<(), String> {

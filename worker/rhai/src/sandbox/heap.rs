@@ -48,6 +48,7 @@ fn record(change: isize, size: usize, alignment: usize) {
                 _ => {}
             }
             meter.largest.set(Some(largest));
+            super::budget::note_large_block(if alignment <= 2 { size } else { 0 });
         }
     });
 }

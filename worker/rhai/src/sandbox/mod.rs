@@ -5,7 +5,10 @@
 //! far more than they were given in a single step.
 
 pub mod budget;
+pub mod clock;
 pub mod display;
 pub mod guards;
 mod heap;
 pub mod limits;
+pub mod sorting;
+pub mod stack;

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::boundary;
 use crate::exact;
-use crate::sandbox::budget;
+use crate::sandbox::{budget, clock};
 
 pub const BUILT_IN: [&str; 17] = [
     "if", "unless", "each", "with", "lookup", "raw", "log", "eq", "ne", "gt", "gte", "lt", "lte", "and", "or", "not",
@@ -45,7 +45,13 @@ fn present<'a>(argument: &'a PathAndJson) -> Result<&'a Value, RenderError> {
     Err(RenderErrorReason::Other(message).into())
 }
 
+/// One block can hold many tags, and one tag can copy or compare a large value.
+fn keep_to_deadline() -> HelperResult {
+    Ok(clock::check().map_err(RenderErrorReason::Other)?)
+}
+
 fn argument<'a>(call: &'a Helper, index: usize) -> Result<&'a Value, RenderError> {
+    keep_to_deadline()?;
     let too_few = || RenderErrorReason::Other(format!("`{}` needs two arguments", call.name()));
     Ok(call.param(index).ok_or_else(too_few)?.value())
 }
@@ -59,6 +65,7 @@ fn require(call: &Helper, _: &Handlebars, _: &Context, _: &mut RenderContext, _:
 }
 
 fn write_raw(call: &Helper, _: &Handlebars, _: &Context, _: &mut RenderContext, out: &mut dyn Output) -> HelperResult {
+    keep_to_deadline()?;
     match present(&call.params()[0])? {
         Value::Null => {}
         Value::String(text) => out.write(text)?,

@@ -6,6 +6,7 @@ mod rewrite;
 
 use std::io;
 
+use handlebars::template::Parameter;
 use handlebars::{Context, Output, RenderContext, RenderErrorReason, Renderable};
 
 #[derive(Clone)]
@@ -22,7 +23,7 @@ impl Template {
                 None => reason.to_owned(),
             }
         })?;
-        rewrite::apply_rules(&mut template)?;
+        rewrite::apply_rules(&mut template, 0)?;
         Ok(Self(template))
     }
 
@@ -43,6 +44,21 @@ impl Template {
 
     pub fn text(&self, context: &Context, max_bytes: usize) -> Result<String, String> {
         Ok(self.pieces(context, max_bytes)?.concat())
+    }
+}
+
+/// A path into the data. It is parsed ahead, because the parser does not work on a run's stack (see `stack::fixed`).
+pub struct Path(Option<Parameter>);
+
+impl Path {
+    pub fn parse(source: &str) -> Self {
+        Self(handlebars::Path::parse(source).ok().map(Parameter::Path))
+    }
+
+    /// The JSON of the value that it leads to.
+    pub fn json_in(&self, context: &Context) -> Option<String> {
+        let found = self.0.as_ref()?.expand(&helpers::REGISTRY, context, &mut RenderContext::new(None)).ok()?;
+        (!found.is_value_missing()).then(|| found.value().to_string())
     }
 }
 

@@ -22,17 +22,28 @@ pub fn refuse_deep_nesting(source: &str) -> Result<(), String> {
             depth += 1;
         }
         if depth > 4 * MAX_NESTING || tag.matches('(').count() > MAX_NESTING {
-            return Err(format!("the template nests more than {MAX_NESTING} levels deep"));
+            return Err(too_deep());
         }
     }
     Ok(())
 }
 
-pub fn apply_rules(template: &mut Template) -> Result<(), String> {
+fn too_deep() -> String {
+    format!("the template nests more than {MAX_NESTING} levels deep")
+}
+
+pub fn apply_rules(template: &mut Template, depth: usize) -> Result<(), String> {
+    // A closing tag inside a comment hides a level from `refuse_deep_nesting`.
+    if depth > 4 * MAX_NESTING {
+        return Err(too_deep());
+    }
     template.mapping.clear();
     for element in std::mem::take(&mut template.elements) {
         let (mut call, writer) = match element {
-            TemplateElement::RawString(_) | TemplateElement::Comment(_) => {
+            // These write nothing, so no limit would count the time that a loop spends on them.
+            TemplateElement::Comment(_) => continue,
+            TemplateElement::RawString(text) if text.is_empty() => continue,
+            TemplateElement::RawString(_) => {
                 template.elements.push(element);
                 continue;
             }
@@ -58,7 +69,7 @@ pub fn apply_rules(template: &mut Template) -> Result<(), String> {
         if let Some(writer) = writer {
             template.elements.push(call_to(writer, vec![subexpression(*call)]));
         } else {
-            call.template.iter_mut().chain(&mut call.inverse).try_for_each(apply_rules)?;
+            call.template.iter_mut().chain(&mut call.inverse).try_for_each(|body| apply_rules(body, depth + 1))?;
             template.elements.push(TemplateElement::HelperBlock(call));
         }
     }
