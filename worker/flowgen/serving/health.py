@@ -8,6 +8,7 @@ from aiohttp import web
 
 from flowgen.engine.metrics import RunningFlow
 from flowgen.errors import PermanentError
+from flowgen.serving.connections import Site
 from flowgen.serving.live_view import LiveView
 
 
@@ -29,12 +30,12 @@ class HealthListener:
         app.router.add_get("/readyz", self._ready)
         app.router.add_get("/metrics", self._metrics)
         LiveView(app, flows)
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
+        self._runner = web.AppRunner(app, shutdown_timeout=0.5)
 
     async def start(self, host: str, port: int) -> None:
         await self._runner.setup()
         try:
-            await web.TCPSite(self._runner, host, port).start()
+            await Site(self._runner, host, port).start()
         except OSError as error:
             raise PermanentError(f"cannot listen on {host}:{port} (health.port): {error.strerror}") from None
         self.port = self._runner.addresses[0][1]

@@ -17,6 +17,7 @@ from flowgen.serving.access import Access
 from flowgen.serving.answers import Refusal
 from flowgen.serving.auth import Gate
 from flowgen.serving.config import ServerSettings
+from flowgen.serving.connections import listen
 from flowgen.serving.routes import Routes
 
 _SECONDS_TO_FINISH_WRITING = 3.0
@@ -47,17 +48,18 @@ class Listener:
         async with self._starting:
             if self._servers is not None:
                 return
-            http = web.Server(
-                self._handle,
-                handler_cancellation=True,
-                access_log=None,
-                logger=_SILENT,
-                keepalive_timeout=_IDLE_SECONDS,
-                read_bufsize=_READ_BUFFER_BYTES,
-                auto_decompress=False,  # it would also inflate the bodies of refused requests, to discard them
-            )
+            http = web.Server(self._handle, handler_cancellation=True)
             try:
-                sockets = await asyncio.get_running_loop().create_server(http, self.host, self.port, backlog=_BACKLOG)
+                sockets = await listen(
+                    http,
+                    self.host,
+                    self.port,
+                    _BACKLOG,
+                    logger=_SILENT,
+                    keepalive_timeout=_IDLE_SECONDS,
+                    read_bufsize=_READ_BUFFER_BYTES,
+                    auto_decompress=False,  # it would also inflate the bodies of refused requests, to discard them
+                )
             except OSError as error:
                 raise PermanentError(self._cannot_listen(error)) from None
             self.port = sockets.sockets[0].getsockname()[1]
