@@ -1,9 +1,7 @@
 """Runs contenders in processes of their own, in turns, and takes the median of each figure."""
 
 import json
-import os
 import resource
-import signal
 import statistics
 import sys
 import time
@@ -72,11 +70,11 @@ class Running(Process):
 
     @contextmanager
     def frozen(self):
-        os.killpg(self.pid, signal.SIGSTOP)
+        self.freeze()
         try:
             yield
         finally:
-            os.killpg(self.pid, signal.SIGCONT)
+            self.thaw()
 
     @contextmanager
     def timed(self, figures, events):

@@ -62,6 +62,32 @@ def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 60, 
         time.sleep(interval)
 
 
+def freeze(pid: int) -> None:
+    """Stops a process, and its group if it leads one. The signal takes a while, so this waits for every thread."""
+    _signal_with_group(pid, signal.SIGSTOP)
+    wait_for(lambda: not _has_running_thread(pid), f"process {pid} to stop", interval=0.001)
+
+
+def thaw(pid: int) -> None:
+    _signal_with_group(pid, signal.SIGCONT)
+
+
+def _signal_with_group(pid: int, number: int) -> None:
+    (os.killpg if os.getpgid(pid) == pid else os.kill)(pid, number)
+
+
+def _has_running_thread(pid: int) -> bool:
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # it has ended
+            if pid not in (int(process.name), os.getpgid(int(process.name))):
+                continue
+            for thread in (process / "task").iterdir():
+                with suppress(OSError):
+                    if (thread / "stat").read_bytes().rpartition(b")")[2].split()[0] not in b"TtZX":
+                        return True
+    return False
+
+
 class Process:
     """A server in a process group of its own, with its output appended to `log`.
 
@@ -154,6 +180,13 @@ class Process:
 
     def send_signal(self, number: int) -> None:
         self._child.send_signal(number)
+
+    def freeze(self) -> None:
+        """Returns once the process and its children do nothing more, as if they hung."""
+        freeze(self.pid)
+
+    def thaw(self) -> None:
+        thaw(self.pid)
 
     def stop(self, timeout: float = 30) -> int:
         """Sends SIGTERM, then SIGKILL after `timeout`. Returns the exit code, negative if a signal ended it."""

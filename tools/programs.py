@@ -18,7 +18,7 @@ import sysconfig
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from tools.processes import CommandFailed, run
 ROOT = Path(__file__).resolve().parent.parent
 TOOLS = ROOT / ".tools"
 APT_LISTS_MAX_AGE = 3600
+_DOWNLOAD = ("install", "--yes", "--download-only", "--no-install-recommends")
 
 
 class Unavailable(Exception):
@@ -46,10 +47,11 @@ class Packages(ABC):
     """Packages that are installed together, once, in a directory of their own."""
 
     origin: str
+    edition: tuple[str, ...] = ()  # a new one replaces the directories that an earlier way of unpacking left
 
     def __init__(self, *names: str) -> None:
         self.names = names
-        digest = hashlib.sha256(" ".join((self.origin, *names)).encode()).hexdigest()[:8]
+        digest = hashlib.sha256(" ".join((self.origin, *self.edition, *names)).encode()).hexdigest()[:8]
         self.prefix = TOOLS / f"{re.split('[=<> ]', names[0])[0]}-{digest}"
 
     def __str__(self) -> str:
@@ -97,17 +99,20 @@ class Conda(Packages):
 
 
 class Debian(Packages):
-    """Unpacks packages, and those of their dependencies that the machine lacks. No maintainer script runs."""
+    """Unpacks packages and their dependencies, short of Debian's base system. No maintainer script runs.
+
+    What the machine has installed plays no part, since a program may look for its data beside itself.
+    """
 
     origin = "Debian"
-    apt_options: tuple[str, ...] = ()
+    edition = ("2",)
 
     @property
     def launchers(self) -> Path:
         return self.prefix / "launchers"
 
     def _unpack(self) -> None:
-        self._extract()
+        self._extract(leaving=self._base_system())
         self.launchers.mkdir()
         triplet = sysconfig.get_config_var("MULTIARCH") or f"{os.uname().machine}-linux-gnu"
         libraries = shlex.quote(f"{self.prefix}/usr/lib/{triplet}:{self.prefix}/lib/{triplet}:{self.prefix}/usr/lib")
@@ -117,25 +122,26 @@ class Debian(Packages):
                 launcher.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {shlex.quote(str(program))} "$@"\n')
                 launcher.chmod(0o755)
 
-    def _extract(self) -> None:
+    def _base_system(self) -> set[str]:
+        """The packages that every machine has. Its own C library, above all, is the one that fits its loader."""
+        with tempfile.TemporaryDirectory(dir=TOOLS) as empty, _apt() as apt_get:
+            listing = run(*apt_get, f"-oDir::Cache::archives={empty}", *_DOWNLOAD, "--print-uris", "?essential")
+        return set(re.findall(r"^'\S+' ([^_]+)_", listing, re.MULTILINE)) - set(self.names)
+
+    def _extract(self, leaving: Collection[str] = ()) -> None:
         with tempfile.TemporaryDirectory(dir=TOOLS) as downloads:
             (Path(downloads) / "partial").mkdir()
             with _apt() as apt_get:
-                run(
-                    *apt_get,
-                    *self.apt_options,
-                    f"-oDir::Cache::archives={downloads}",
-                    *("install", "--yes", "--download-only", "--reinstall", "--no-install-recommends", *self.names),
-                )
+                run(*apt_get, f"-oDir::Cache::archives={downloads}", *_DOWNLOAD, *self.names)
             for package in sorted(Path(downloads).glob("*.deb")):
-                run("dpkg", "-x", package, self.prefix)
+                if package.name.partition("_")[0] not in leaving:
+                    run("dpkg", "-x", package, self.prefix)
 
 
 class DebianRoot(Debian):
-    """A root file system: the packages with all their dependencies, whatever the machine has."""
+    """A root file system: the packages with all their dependencies."""
 
     origin = "Debian, as a root file system"
-    apt_options = ("-oDir::State::status=/dev/null",)
 
     def _unpack(self) -> None:
         self._extract()
@@ -143,13 +149,14 @@ class DebianRoot(Debian):
 
 @contextmanager
 def _apt() -> Iterator[list[str]]:
-    """An apt-get command that reads the machine's sources but keeps lists of its own and runs none of its hooks."""
+    """An apt-get command that reads the machine's sources, but not its lists, hooks or installed packages."""
     state = TOOLS / "cache/apt"
     with locked("apt"):
         (state / "lists/partial").mkdir(parents=True, exist_ok=True)
         config = state / "apt.conf"
         config.write_text(
             f'Dir::State::lists "{state}/lists"; Dir::Cache "{state}"; Dir::Cache::pkgcache "pkgcache.bin";\n'
+            'Dir::State::status "/dev/null";\n'
             'Debug::NoLocking "true"; APT::Sandbox::User "root"; Acquire::Retries "3"; Acquire::Languages "none";\n'
             "#clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n"
             "#clear APT::Update::Post-Invoke-Success;\n#clear Acquire::IndexTargets::deb::DEP-11;\n"

@@ -4,7 +4,6 @@ import binascii
 import contextlib
 import hashlib
 import json
-import signal
 import subprocess
 import time
 
@@ -18,6 +17,7 @@ from flowgen.errors import PermanentError, TransientError
 from tests.support.flows import eventually
 from tests.support.nats import NatsServer
 from tests.support.servers import Debian, free_port, require
+from tools.processes import freeze
 
 OPERATOR, ACCOUNT, USER = 14 << 3, 0, 20 << 3
 
@@ -212,7 +212,7 @@ async def test_a_bad_credentials_file_is_named_before_connecting(log_in, login, 
 
 async def test_closing_does_not_wait_for_a_frozen_server(nats_server, log_in):
     client = await log_in(nats_server.url)
-    nats_server.process.send_signal(signal.SIGSTOP)
+    freeze(nats_server.process.pid)
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(0.2):
             await asyncio.gather(*(client.publish("big", b"x" * 1_000_000) for _ in range(30)))

@@ -2,9 +2,7 @@
 
 import asyncio
 import json
-import os
 import random
-import signal
 import time
 from datetime import UTC, datetime
 
@@ -26,6 +24,7 @@ from flowgen.tasks.kafka.keys import partition_of
 from flowgen.tasks.kafka.login import Login
 from tests.support.flows import REPOSITORY, WorkerProcess, eventually, running
 from tests.support.kafka import KEY_PASSWORD, PASSWORDS
+from tools.processes import freeze, thaw
 
 SINK = {"probe": {"name": "sink", "retry": {"max_attempts": 1}}}
 
@@ -181,11 +180,11 @@ class TestSubscribing:
             await eventually(lambda: frozen.logs("Reading partitions"))
             await kafka.send(topic, [0])
             await eventually(lambda: any(entry.get("task") == "show" for entry in frozen.logs()))
-            frozen.process.send_signal(signal.SIGSTOP)
+            freeze(frozen.process.pid)
             await kafka.send(topic, range(1, 2000))
             async with running([source, SINK]) as flow:
                 await eventually(lambda: 1999 in flow["sink"].data)
-            frozen.process.send_signal(signal.SIGCONT)
+            thaw(frozen.process.pid)
             await eventually(lambda: len(frozen.logs("Reading partitions")) == 2)
             assert frozen.logs("Reading partitions")[1]["offsets"] == {"0": 2000}
 
@@ -292,14 +291,14 @@ class TestProducing:
         async with writing(kafka, topic) as flow:
             assert not any(await failures(flow, 0, 1))
             connections = list(flow["write"]._writer._producer.client._conns.values())
-            os.kill(kafka.process.pid, signal.SIGSTOP)
+            kafka.process.freeze()
             try:
                 sent = [flow["feed"].send(number) for number in range(2, 200)]
                 await eventually(lambda: any(connection._requests for connection in connections))
                 for connection in connections:
                     connection.close()
             finally:
-                os.kill(kafka.process.pid, signal.SIGCONT)
+                kafka.process.thaw()
             assert not any([(await each).failure for each in sent])
             places = [(place["partition"], place["offset"]) for place in flow["sink"].data]
         stored = await kafka.records(topic)
@@ -312,11 +311,11 @@ class TestProducing:
     async def test_a_broker_that_does_not_answer_fails_the_attempt_at_ack_timeout(self, kafka):
         topic = await kafka.topic()
         async with writing(kafka, topic, ack_timeout="1s") as flow:
-            os.kill(kafka.process.pid, signal.SIGSTOP)
+            kafka.process.freeze()
             try:
                 (failure,) = await failures(flow, 1)
             finally:
-                os.kill(kafka.process.pid, signal.SIGCONT)
+                kafka.process.thaw()
             assert "no answer in time" in failure.message
             assert not failure.permanent
             assert await failures(flow, 2) == [None]

@@ -2,10 +2,10 @@
 
 import asyncio
 import json
-import os
-import signal
 
 import nats
+
+from tools.processes import freeze, thaw
 
 
 class Broker:
@@ -26,11 +26,10 @@ class Broker:
         await self.connect()
 
     def freeze(self):
-        self.server.process.send_signal(signal.SIGSTOP)
-        os.waitpid(self.server.process.pid, os.WUNTRACED)
+        freeze(self.server.process.pid)
 
     def thaw(self):
-        self.server.process.send_signal(signal.SIGCONT)
+        thaw(self.server.process.pid)
 
     async def publish(self, numbers, subject="in.a"):
         *first, last = (json.dumps({"n": number}).encode() for number in numbers)

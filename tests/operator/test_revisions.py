@@ -1,8 +1,6 @@
 """Checks and builders, which need no cluster."""
 
 import json
-import os
-import signal
 import sys
 import urllib.request
 from pathlib import Path
@@ -19,6 +17,7 @@ from flowgen_operator.names import Key, digest
 from flowgen_operator.resources import Bundle, texts_of
 from tests.operator.support import HOOK, SHOW, TICK, flow, script
 from tests.support.servers import Process, free_port
+from tools.processes import freeze
 
 KEY = Key("shop", "orders")
 
@@ -127,7 +126,7 @@ async def test_a_check_that_hangs_fails_its_flow_alone():
     checker = Checker(seconds=1, mebibytes=768)
     try:
         assert (await checker.check(KEY, flow()["spec"], {})).needs
-        os.kill(checking_child().pid, signal.SIGSTOP)
+        freeze(checking_child().pid)
 
         for _ in range(2):  # the second time from memory
             with pytest.raises(Blocked, match="took longer than 1 s"):

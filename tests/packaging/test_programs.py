@@ -1,12 +1,14 @@
 """The installer of test servers, and what a suite does when a server cannot be had."""
 
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.support.servers import Process, require, run
+from tests.support.servers import CommandFailed, Process, missing, require, run
 from tools import programs
 
 
@@ -81,3 +83,43 @@ def test_a_server_that_dies_while_starting_shows_its_log(tmp_path):
 
     with pytest.raises(RuntimeError, match=r"(?s)exited with 2.*no such flag"):
         server.start()
+
+
+def test_what_the_machine_has_installed_does_not_change_what_is_unpacked(tmp_path, monkeypatch):
+    """Debian's redis-server is a link to a program of the package redis-tools."""
+    redis = programs.Debian("redis-server")
+    try:
+        with programs._apt() as (_, *options):
+            described = run("apt-cache", *options, "--no-all-versions", "show", "redis-tools", "redis-server")
+    except (CommandFailed, FileNotFoundError) as error:
+        missing(f"Debian's packages cannot be had: {error}")
+    entries = described.strip().split("\n\n")
+    kept = [re.findall(r"^(?:Package|Version|Architecture): .*\n", entry, re.MULTILINE) for entry in entries]
+    (tmp_path / "status").write_text("".join(f"{''.join(lines)}Status: install ok installed\n\n" for lines in kept))
+    (tmp_path / "apt.conf").write_text(f'Dir::State::status "{tmp_path}/status";')
+    monkeypatch.setenv("APT_CONFIG", str(tmp_path / "apt.conf"))
+
+    redis.install()
+
+    assert "Redis server" in run(redis.launchers / "redis-server", "--version")
+    assert not list(redis.prefix.rglob("libc.so.6"))
+
+
+def test_freezing_returns_once_every_thread_and_child_has_stopped(tmp_path):
+    busy = """if True:
+        import hashlib, os, threading
+        os.fork()
+        for _ in range(4):
+            threading.Thread(target=hashlib.pbkdf2_hmac, args=("sha256", b"", b"", 2**31 - 1)).start()
+        os.write(1, b"busy ")
+    """
+    with Process([sys.executable, "-c", busy], tmp_path / "log") as process:
+        process.wait_for_output("busy busy")
+        leader = psutil.Process(process.pid)
+        threads = [psutil.Process(thread.id) for one in (leader, *leader.children()) for thread in one.threads()]
+        assert len(threads) == 10
+        for _ in range(20):
+            process.freeze()
+            assert {thread.status() for thread in threads} == {psutil.STATUS_STOPPED}
+            process.thaw()
+            assert psutil.STATUS_STOPPED not in {thread.status() for thread in threads}

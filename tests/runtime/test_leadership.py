@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import signal
 import time
 
 import pytest
@@ -11,6 +10,7 @@ from flowgen.store.memory import MemoryBackend
 from tests.support.configmap_store import configmap_store
 from tests.support.flows import WorkerProcess, eventually, running
 from tests.support.receiver import Receiver
+from tools.processes import freeze, thaw
 
 
 async def take_over(workers, within):
@@ -58,7 +58,7 @@ async def three_workers(folder, config, env):
             receiver.open.clear()
             await eventually(lambda: receiver.held)
             frozen = leader
-            frozen.process.send_signal(signal.SIGSTOP)
+            freeze(frozen.process.pid)
             receiver.open.set()
             leader = await take_over([one for one in workers if one is not frozen], within=20)
             await ticks_go_on()
@@ -68,7 +68,7 @@ async def three_workers(folder, config, env):
             assert await leader.terminate() == 0
             recorded = max(receiver.counts)
             repeats = receiver.duplicates()
-            frozen.process.send_signal(signal.SIGCONT)
+            thaw(frozen.process.pid)
             await eventually(lambda: frozen.logs("Lost the lease"))
             await ticks_go_on()
             assert frozen.metric("flowgen_flow_leader") == 1

@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import json
 import re
-import signal
 import time
 from pathlib import Path
 
@@ -233,12 +232,12 @@ async def test_a_server_that_hangs_fails_all_who_wait_and_then_works_again(repli
     leases = (await replica()).leases
     await leases.put("key", b"x")
     server = control_plane.processes["kube-apiserver"]
-    server.send_signal(signal.SIGSTOP)
+    server.freeze()
     try:
         async with asyncio.timeout(20):  # far less than a timeout each
             outcomes = await asyncio.gather(*(leases.get("key") for _ in range(50)), return_exceptions=True)
     finally:
-        server.send_signal(signal.SIGCONT)
+        server.thaw()
 
     assert all(isinstance(outcome, TransientError) for outcome in outcomes)
     assert await leases.get("key")

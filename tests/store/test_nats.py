@@ -1,6 +1,5 @@
 import asyncio
 import contextlib
-import signal
 from pathlib import Path
 
 import nats
@@ -14,6 +13,7 @@ from tests.script.harness import answer, tasks
 from tests.store.conformance import StoreConformance
 from tests.support.flows import eventually, running
 from tests.support.nats import NatsServer
+from tools.processes import freeze, thaw
 
 
 def backend_on(server, **settings):
@@ -152,10 +152,10 @@ async def test_an_outage_is_transient_and_the_store_resumes(nats_server, cache):
 
 
 async def test_a_silent_server_is_an_outage(nats_server, cache):
-    nats_server.process.send_signal(signal.SIGSTOP)
+    freeze(nats_server.process.pid)
     with pytest.raises(TransientError, match="no answer in time"):
         await cache.get("key")
-    nats_server.process.send_signal(signal.SIGCONT)
+    thaw(nats_server.process.pid)
     assert await cache.get("key") is None
 
 
