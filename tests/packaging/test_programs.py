@@ -89,13 +89,13 @@ def test_what_the_machine_has_installed_does_not_change_what_is_unpacked(tmp_pat
     """Debian's redis-server is a link to a program of the package redis-tools."""
     redis = programs.Debian("redis-server")
     try:
-        with programs._apt() as (_, *options):
-            described = run("apt-cache", *options, "--no-all-versions", "show", "redis-tools", "redis-server")
+        with programs._apt() as (apt_get, *options):
+            needed = run(apt_get, *options, *programs._DOWNLOAD, "--print-uris", "redis-server")
+            names = re.findall(r"^'\S+' ([^_]+)_", needed, re.MULTILINE)
+            described = run("apt-cache", *options, "--no-all-versions", "show", *names)
     except (CommandFailed, FileNotFoundError) as error:
         missing(f"Debian's packages cannot be had: {error}")
-    entries = described.strip().split("\n\n")
-    kept = [re.findall(r"^(?:Package|Version|Architecture): .*\n", entry, re.MULTILINE) for entry in entries]
-    (tmp_path / "status").write_text("".join(f"{''.join(lines)}Status: install ok installed\n\n" for lines in kept))
+    (tmp_path / "status").write_text(described.replace("\nVersion:", "\nStatus: install ok installed\nVersion:"))
     (tmp_path / "apt.conf").write_text(f'Dir::State::status "{tmp_path}/status";')
     monkeypatch.setenv("APT_CONFIG", str(tmp_path / "apt.conf"))
 

@@ -8,7 +8,8 @@ import pytest
 from flowgen.clients.credentials import Credentials
 from flowgen.errors import PermanentError, TransientError
 from flowgen.store.config import CacheSettings
-from flowgen.store.nats import NatsBackend, sweep
+from flowgen.store.nats import NatsBackend
+from flowgen.store.nats_sweep import sweep
 from tests.script.harness import answer, tasks
 from tests.store.conformance import StoreConformance
 from tests.support.flows import eventually, running

@@ -9,12 +9,13 @@ from collections.abc import AsyncGenerator
 import structlog
 
 from flowgen.clients.credentials import Credentials
-from flowgen.errors import FlowgenError, PermanentError, describe
+from flowgen.errors import FlowgenError, describe
 from flowgen.store import nats_format
 from flowgen.store.config import CacheSettings
 from flowgen.store.interface import Backend, Change, Entry, FlowState, Store
 from flowgen.store.nats_bucket import Bucket, Record
 from flowgen.store.nats_format import ROOT, Item
+from flowgen.store.nats_sweep import sweep
 
 _SECONDS_BETWEEN_SWEEPS = 60.0
 _REST_PER_SECOND_OF_READING = 20  # a large cache is swept less often
@@ -108,18 +109,6 @@ class NatsBackend(Backend):
         await asyncio.gather(self._runtime.close(), self._system.close())
 
 
-async def sweep(bucket: Bucket, marker_ttl: float) -> float:
-    """Erases the expired entries and old markers of all flows, even those that are gone. Returns the share it kept."""
-    seen = erased = 0
-    async for page in bucket.keys(f"{ROOT}.*.*.>"):
-        async for records in bucket.read_many(page):
-            dead = {name: found.revision for name, found in records.items() if found and _is_dead(found, marker_ttl)}
-            await asyncio.gather(*(bucket.erase(name, revision) for name, revision in dead.items()))
-            seen += len(records)
-            erased += len(dead)
-    return 1 - erased / max(seen, 1)
-
-
 async def _keep_swept(bucket: Bucket, marker_ttl: float) -> None:
     # Workers take turns, to save work. Two sweeps at once would do no harm.
     turns = NatsStore(bucket, ROOT)
@@ -142,12 +131,3 @@ def _live(record: Record | None) -> Item | None:
         return None
     item = nats_format.decode(record.value)
     return None if item.expired else item
-
-
-def _is_dead(record: Record, marker_ttl: float) -> bool:
-    if record.value is None:
-        return record.written + marker_ttl <= time.time()
-    try:
-        return nats_format.decode(record.value).expired
-    except PermanentError:
-        return False  # a later release's entry is not ours to judge

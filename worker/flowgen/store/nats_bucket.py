@@ -24,15 +24,18 @@ from flowgen.clients import nats as connections
 from flowgen.clients.credentials import Credentials
 from flowgen.errors import FlowgenError, PermanentError, TransientError
 from flowgen.store.config import CacheSettings
+from flowgen.store.nats_deliveries import SECONDS_BETWEEN_HEARTBEATS, Batches, Hints
 
 _SECONDS_TO_ANSWER = 3.0
 _SECONDS_TO_LIST = 20.0
-_SECONDS_BETWEEN_HEARTBEATS = 2
 _REQUESTS_IN_FLIGHT = 256
 _READS_AT_ONCE = 32  # of 1 MiB each, they stay below what a server buffers for one client
+_RECORDS_IN_A_BATCH = 500
+_TOKENS_IN_A_SHORT_REPLY = 9
 _HEADER_BYTES = 128
 _PAGE_OVERLAP = 1000  # keys that are removed between two pages shift the second
 _MARKER = re.compile(rb"^(KV-Operation: *(DEL|PURGE)|Nats-Marker-Reason:)", re.MULTILINE)
+_LIGHT_CONSUMER = {"mem_storage": True, "num_replicas": 1}
 
 # JetStream's error codes
 _NO_MESSAGE = 10037
@@ -42,15 +45,19 @@ _WRONG_REVISION = (10071, 10164)
 
 
 class Record(NamedTuple):
-    """The last thing written to a key."""
+    """What was written to a key."""
 
     value: bytes | None  # None: the marker of a delete
     revision: int
-    time: str
+    written: float  # Unix time
 
-    @property
-    def written(self) -> float:
-        return datetime.fromisoformat(self.time).timestamp()
+
+def _delivered(message: Msg) -> Record:
+    deleted = message.headers and any(_MARKER.match(f"{n}: {v}".encode()) for n, v in message.headers.items())
+    # `message.metadata` says the same, at several times the cost. The longer form begins with a domain and an account.
+    tokens = message.reply.split(".")
+    revision, _, nanoseconds = tokens[5:8] if len(tokens) == _TOKENS_IN_A_SHORT_REPLY else tokens[7:10]
+    return Record(None if deleted else message.data, int(revision), int(nanoseconds) / 1e9)
 
 
 class Bucket:
@@ -69,7 +76,7 @@ class Bucket:
         self._exists = False
         self._opening = asyncio.Lock()
         self._slots = asyncio.Semaphore(_REQUESTS_IN_FLIGHT)
-        self._followers: set[_Hints] = set()
+        self._followers: set[Hints] = set()
 
     @property
     def most_bytes(self) -> int:
@@ -96,11 +103,12 @@ class Bucket:
             await connections.close(self._client)
 
     async def read(self, key: str) -> Record | None:
-        answer = await self._api("STREAM.MSG.GET", {"last_by_subj": self._root + key}, (_NO_MESSAGE,))
-        if (message := answer.get("message")) is None:
-            return None
-        deleted = "hdrs" in message and _MARKER.search(base64.b64decode(message["hdrs"]))
-        return Record(None if deleted else base64.b64decode(message.get("data", "")), message["seq"], message["time"])
+        found = await self._get({"last_by_subj": self._root + key})
+        return found[1] if found else None
+
+    async def read_from(self, pattern: str, revision: int) -> tuple[str, Record] | None:
+        """The oldest record of any matching key that is at `revision` or later, with its key."""
+        return await self._get({"next_by_subj": self._root + pattern, "seq": revision})
 
     async def read_many(self, keys: Iterable[str]) -> AsyncGenerator[dict[str, Record | None], None]:
         """A few records at a time."""
@@ -122,9 +130,39 @@ class Bucket:
         answer = await self._request(self._root + key, value or b"", _WRONG_REVISION, headers or None)
         return None if "error" in answer else int(answer["seq"])
 
-    async def erase(self, key: str, revision: int) -> None:
-        """Removes the key's records up to `revision`, with no marker. A later write stays."""
-        await self._api("STREAM.PURGE", {"filter": self._root + key, "seq": revision + 1})
+    async def erase(self, pattern: str, revision: int) -> None:
+        """Removes the records of the matching keys up to `revision`, with no marker. A later write stays."""
+        await self._api("STREAM.PURGE", {"filter": self._root + pattern, "seq": revision + 1}, (), _SECONDS_TO_LIST)
+
+    async def created(self) -> str:
+        """Tells this bucket from an earlier one of its name, whose revisions meant other records."""
+        return str((await self._api("STREAM.INFO", {}))["created"])
+
+    async def scan(self) -> AsyncGenerator[list[tuple[str, Record]], None]:
+        """Batches of the present records with their keys, oldest first.
+
+        It may leave some out: a 2.9 server moves its consumers on when anyone erases anything.
+        """
+        last = (await self._api("STREAM.INFO", {}))["state"]["last_seq"]
+        config = {"ack_policy": "none", "inactive_threshold": int(_SECONDS_TO_LIST * 1e9), **_LIGHT_CONSUMER}
+        made = await self._api("CONSUMER.CREATE", {"stream_name": self._stream, "config": config}, (), _SECONDS_TO_LIST)
+        consumer = f"{self._stream}.{made['name']}"
+        client, batches = self._connected(), Batches(_RECORDS_IN_A_BATCH)
+        pull = orjson.dumps({"batch": _RECORDS_IN_A_BATCH, "max_bytes": 4 * client.max_payload, "no_wait": True})
+        try:
+            inbox = await client.subscribe(client.new_inbox(), cb=batches.receive)
+            try:
+                while True:
+                    await client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{consumer}", pull, inbox.subject)
+                    messages = await batches.take(_SECONDS_TO_LIST / 2)
+                    yield [(message.subject.removeprefix(self._root), _delivered(message)) for message in messages]
+                    if not messages or messages[-1].metadata.sequence.stream >= last:
+                        return
+            finally:
+                await inbox.unsubscribe()
+                await client.publish(f"$JS.API.CONSUMER.DELETE.{consumer}", b"", inbox.subject)
+        except (nats.errors.Error, OSError) as failure:
+            raise self._explained(failure) from None
 
     async def keys(self, pattern: str) -> AsyncGenerator[list[str], None]:
         """Pages of the keys that have a record, if only a marker. Pages overlap."""
@@ -159,6 +197,14 @@ class Bucket:
                     raise
                 await asyncio.sleep(0.5)
 
+    async def _get(self, query: dict[str, Any]) -> tuple[str, Record] | None:
+        if (message := (await self._api("STREAM.MSG.GET", query, (_NO_MESSAGE,))).get("message")) is None:
+            return None
+        deleted = "hdrs" in message and _MARKER.search(base64.b64decode(message["hdrs"]))
+        value = None if deleted else base64.b64decode(message.get("data", ""))
+        record = Record(value, message["seq"], datetime.fromisoformat(message["time"]).timestamp())
+        return message["subject"].removeprefix(self._root), record
+
     async def _find_or_create(self) -> None:
         look = f"$JS.API.STREAM.INFO.{self._stream}"
         if "error" in (info := await self._request(look, b"", (_NO_STREAM,))):
@@ -178,15 +224,15 @@ class Bucket:
             if record is None or record.value is None:
                 if known.pop(key, None) is not None:
                     changes[key] = None
-            elif known.get(key) != (version := hash((record.revision, record.time))):  # a new bucket counts anew
+            elif known.get(key) != (version := hash((record.revision, record.written))):  # a new bucket counts anew
                 known[key] = version
                 changes[key] = record.value
         return changes
 
     @contextlib.asynccontextmanager
-    async def _hints(self, pattern: str) -> AsyncGenerator["_Hints", None]:
+    async def _hints(self, pattern: str) -> AsyncGenerator[Hints, None]:
         await self._ready()
-        client, hints = self._connected(), _Hints()
+        client, hints = self._connected(), Hints()
         subscription = await client.subscribe(client.new_inbox(), cb=hints.receive)
         self._followers.add(hints)
         config = {
@@ -195,9 +241,8 @@ class Bucket:
             "deliver_policy": "new",
             "ack_policy": "none",
             "headers_only": True,
-            "idle_heartbeat": _SECONDS_BETWEEN_HEARTBEATS * 10**9,
-            "mem_storage": True,
-            "num_replicas": 1,
+            "idle_heartbeat": SECONDS_BETWEEN_HEARTBEATS * 10**9,
+            **_LIGHT_CONSUMER,
         }
         try:
             await self._api("CONSUMER.CREATE", {"stream_name": self._stream, "config": config})
@@ -244,9 +289,12 @@ class Bucket:
         except (nats.errors.Error, OSError) as failure:
             if isinstance(failure, nats.errors.NoRespondersError) or getattr(failure, "err_code", 0) == _NO_STREAM:
                 self._exists = False
-            explained = connections.explain(failure)
-            raise type(explained)(f"cannot use the bucket {self.name}. {explained}") from None
+            raise self._explained(failure) from None
         return answer
+
+    def _explained(self, failure: Exception) -> FlowgenError:
+        explained = connections.explain(failure)
+        return type(explained)(f"cannot use the bucket {self.name}. {explained}")
 
     def _stream_config(self) -> dict[str, Any]:
         version = self._connected().connected_server_version
@@ -263,40 +311,3 @@ class Bucket:
             "allow_direct": True,
             "deny_delete": True,
         }
-
-
-class _Hints:
-    """The subjects that were written to, from a consumer that tells when it may have missed some."""
-
-    def __init__(self) -> None:
-        self._subjects: set[str] = set()
-        self._delivered = 0
-        self._lost = False
-        self._heard = asyncio.Event()
-
-    async def receive(self, message: Msg) -> None:
-        if message.reply:
-            self._delivered += 1
-            self._subjects.add(message.subject)
-            sent = message.metadata.sequence.consumer
-        else:
-            sent = int((message.headers or {}).get("Nats-Last-Consumer", -1))
-        self._lost |= sent != self._delivered
-        self._heard.set()
-
-    def lose(self) -> None:
-        self._lost = True
-        self._heard.set()
-
-    async def take(self) -> set[str]:
-        """Empty after a heartbeat."""
-        try:
-            async with asyncio.timeout(2.5 * _SECONDS_BETWEEN_HEARTBEATS):
-                await self._heard.wait()
-        except TimeoutError:
-            self._lost = True
-        if self._lost:
-            raise TransientError("the watch of a NATS bucket was interrupted")
-        self._heard.clear()
-        subjects, self._subjects = self._subjects, set()
-        return subjects
