@@ -3,9 +3,7 @@
 import asyncio
 import itertools
 import logging
-import os
 import random
-import signal
 from collections import Counter
 from contextlib import contextmanager
 
@@ -19,11 +17,11 @@ log = logging.getLogger("soak")
 
 @contextmanager
 def frozen(process):
-    os.killpg(process.pid, signal.SIGSTOP)
+    process.freeze()
     try:
         yield
     finally:
-        os.killpg(process.pid, signal.SIGCONT)
+        process.thaw()
 
 
 async def until_whole(cluster):

@@ -10,6 +10,7 @@ from typing import Any
 from aiohttp import web
 
 from flowgen.errors import PermanentError
+from flowgen.serving.connections import Site
 from flowgen_operator.api import Api
 from flowgen_operator.checker import Checker
 from flowgen_operator.lease import Lease
@@ -81,7 +82,7 @@ async def _serve_probes(options: Options, queue: WorkQueue, watcher: Watcher) ->
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     try:
-        await web.TCPSite(runner, options.health_host, options.health_port).start()
+        await Site(runner, options.health_host, options.health_port).start()
     except OSError as error:
         raise PermanentError(f"cannot listen on port {options.health_port}: {error.strerror}") from None
     return runner

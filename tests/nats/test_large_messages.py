@@ -17,7 +17,7 @@ async def test_a_backlog_of_them_drains_in_bounded_memory_with_no_disconnect(bro
     peak = await peak_megabytes(tmp_path / "worker", broker.subscriber(), middle)
     record_property("peak_mb", peak)
     print(f"peak: {peak:.0f} MB")
-    assert peak < 400 and "Slow Consumer" not in broker.server.process.output()
+    assert peak < 400 and "Slow Consumer" not in broker.server.log.read_text()
 
 
 async def test_large_messages_that_follow_small_ones_do_not_flood_the_worker(broker):
