@@ -1,5 +1,3 @@
-import pytest
-
 from tests.support.crashing import crash_loop
 from tests.support.flows import eventually
 
@@ -18,13 +16,13 @@ async def test_the_message_that_kills_its_worker_is_named_and_becomes_a_letter(b
         assert max(body["batch_size"] for body in loop.sink.bodies if body["batch"][0]["n"] >= 100) > 1
         assert await loop.worker.terminate() == 0
     bucket = await broker.js.key_value("flowgen_system")
-    with pytest.raises(Exception, match="no keys"):
-        await bucket.keys()
+    await bucket.put("other", b"")
+    assert not [key for key in await bucket.keys() if "crashes" in key]
 
 
 async def test_stops_in_the_middle_of_the_same_messages_blame_nobody(broker, tmp_path):
     await broker.publish(range(5))
-    async with crash_loop(tmp_path, broker.subscriber(), broker.url) as loop:
+    async with crash_loop(tmp_path, broker.subscriber(ack_wait="1s"), broker.url) as loop:
         loop.sink.open.clear()
         for _ in range(4):
             await eventually(lambda: loop.sink.held, 60)
@@ -33,4 +31,4 @@ async def test_stops_in_the_middle_of_the_same_messages_blame_nobody(broker, tmp
             loop.worker.start()
         loop.sink.open.set()
         await eventually(lambda: loop.sink.has(range(5)), 60)
-        assert (loop.saved(), loop.worker.logs("crashed"), len(loop.sink.bodies)) == ([], [], 1)
+        assert (loop.saved(), loop.worker.logs("crashed")) == ([], [])

@@ -305,7 +305,7 @@ async def test_an_idle_flow_wakes_ever_more_rarely_and_still_reads_at_once(broke
     async with running([broker.subscriber(), SINK, broker.publisher()]) as flow:
         source = flow["source"]
         await eventually(lambda: len(requests) > 2 and requests[-1] - requests[-2] > 3.5)
-        await eventually(lambda: source._dozing)
+        await eventually(lambda: source._dozing is not None)
         assert flow["publish"]._sweep_timer is None
         looks = len(requests)
         await broker.publish([1])

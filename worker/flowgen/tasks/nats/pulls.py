@@ -17,6 +17,7 @@ _SECONDS_OVERDUE = 2.0
 _FEW_WAITING = 64
 # The server disconnects a client for which 64 MB are waiting to be written.
 _BYTES_ASKED_FOR = 16 * 2**20
+# The count of a pull follows the size of recent messages. Its limit in bytes is for when they suddenly grow.
 _BYTES_PER_PULL = 4 * 2**20
 # Once a consumer's subject has been changed, a server before 2.10 may notice new messages only at a new pull.
 _SHORT_PULL, _SHORT_PULL_WHEN_IDLE = 1.0, 10.0
@@ -54,7 +55,7 @@ class Pulls:
         one_at_a_time = self._throttle or settings["max_waiting"] < _FEW_WAITING
         # While a pull is waiting, a further one is worth sending only for this many.
         self._least = math.inf if one_at_a_time else max(min(batch, inlet.window // 4), 1)
-        self._bytes_per_pull = min(_BYTES_PER_PULL, settings.get("max_bytes") or _BYTES_PER_PULL)
+        self._most_bytes_per_pull = settings.get("max_bytes") or math.inf
         self._usual_size: float = link.max_payload  # until some messages have come
         self._bytes_received = self._counted = 0
         self._next_is_large = False
@@ -80,13 +81,9 @@ class Pulls:
         status = block.partition(b"\r\n")[0].removeprefix(b"NATS/1.0 ").decode(errors="replace")
         is_cut_short = status.lower().startswith("409 message size exceeds")
         if is_cut_short or status.lower().startswith(("404", "408", "409 batch completed")):
-            headers = read_headers(block)
-            unused = headers.get("Nats-Pending-Messages", "")
+            unused = read_headers(block).get("Nats-Pending-Messages", "")
             self.asked -= int(unused) if unused.isdecimal() else self.asked
-            self._next_is_large |= is_cut_short and headers.get("Nats-Pending-Bytes") in (
-                None,
-                str(self._bytes_per_pull),
-            )
+            self._next_is_large |= is_cut_short
             self.top_up_soon()
         elif not status.startswith("100"):
             self.fail(f"the server ended a pull with {status}")
@@ -136,7 +133,8 @@ class Pulls:
             is_idle = self.is_idle and not self._consumer.has_new_subject
             expires = min(expires, _SHORT_PULL_WHEN_IDLE if is_idle else _SHORT_PULL)
         # A pull for one has no limit in bytes, so that a message of any size gets through.
-        limit = b',"max_bytes":%d' % self._bytes_per_pull if count > 1 else b""
+        most_bytes = min(max(_BYTES_PER_PULL, 2 * count * self._usual_size), self._most_bytes_per_pull)
+        limit = b',"max_bytes":%d' % most_bytes if count > 1 else b""
         request = b'{"batch":%d,"expires":%d%b}' % (count, nanoseconds(expires), limit)
         self._link.send(b"%b%d\r\n%b\r\n" % (self._command, len(request), request))
         self.asked += count
