@@ -21,6 +21,7 @@ SCENARIOS = {
         calls.hop,
         ordering.keys,
         workers.start,
+        workers.idle,
         workers.growth,
         workers.cores,
     )

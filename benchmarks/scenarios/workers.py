@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import shutil
 import time
 import urllib.request
 from typing import NamedTuple
@@ -18,6 +19,12 @@ from tools.processes import free_port, wait_for
 SCRIPT = {"script": {"name": "price", "code": order.RHAI}}
 
 
+async def _add_stream(url):
+    client = await nats.connect(url)
+    await client.jetstream().add_stream(name="orders", subjects=["orders", "priced"])
+    await client.close()
+
+
 def start(folder, options):
     port = free_port()
 
@@ -29,13 +36,8 @@ def start(folder, options):
             time.sleep(2)
             return {"ready_s": seconds, "idle_mb": psutil.Process(process.pid).memory_info().rss / 1e6}
 
-    async def add_stream(url):
-        client = await nats.connect(url)
-        await client.jetstream().add_stream(name="orders", subjects=["orders", "priced"])
-        await client.close()
-
     with NatsServer(folder / "nats") as server:
-        asyncio.run(add_stream(server.url))
+        asyncio.run(_add_stream(server.url))
         broker = {"url": server.url, "stream": {"name": "orders"}}
         flows = {
             "HTTP flow": [{"http_endpoint": {"name": "in", "endpoint": "/orders", "method": "POST"}}, SCRIPT],
@@ -48,6 +50,30 @@ def start(folder, options):
         config = {"health": {"port": port}, "http_server": {"port": 0}}
         contenders = [Contender(name, flowgen(folder, name[:4], tasks, **config)) for name, tasks in flows.items()]
         return compare("Start and idle memory (targets: 1 s, 70 MB)", contenders, measure, options.runs)
+
+
+def idle(folder, options):
+    count, seconds = options.scaled(500), 20
+
+    def measure(contender):
+        with Running(contender.command, folder) as process:
+            wait_for(lambda: process.output().count("Flow started") == count, "all flows to start", 120)
+            time.sleep(seconds)  # an idle source asks its server less and less often
+            before = process.cpu_seconds()
+            time.sleep(seconds)
+            return {"cores": (process.cpu_seconds() - before) / seconds, "peak_mb": process.peak_megabytes()}
+
+    with NatsServer(folder / "nats") as server:
+        asyncio.run(_add_stream(server.url))
+        source = {"name": "in", "subject": "orders", "url": server.url, "stream": {"name": "orders"}}
+        sink = {"name": "out", "subject": "priced", "url": server.url}
+        tasks = [{"nats_jetstream_subscriber": source}, SCRIPT, {"nats_jetstream_publisher": sink}]
+        program, run, file, *rest = flowgen(folder, "idle", tasks)
+        (folder / "flows").mkdir()
+        for number in range(count):
+            shutil.copy(file, folder / "flows" / f"flow{number}.yaml")
+        contender = Contender(f"{count} NATS flows", [program, run, folder / "flows", *rest])
+        return compare("Idle flows in one worker (target: 0.05 cores)", [contender], measure, options.runs)
 
 
 def _script(name, code, **fields):

@@ -22,6 +22,7 @@ flow:
         create_or_update: true
   dead_letter:
     after: 3
+    during_outage: wait  # an outage of the sink makes no letters
     tasks:
       - object_store:
           name: save

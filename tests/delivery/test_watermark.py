@@ -62,7 +62,7 @@ async def test_with_a_window_of_one_nothing_overtakes_and_max_deliver_skips_with
 
 
 async def test_failing_with_a_batch_does_not_count_toward_max_deliver():
-    buffer = {"buffer": {"name": "batch", "size": 4, "timeout": "1h"}}
+    buffer = {"buffer": {"name": "batch", "size": 4, "timeout": "50ms"}}
     async with running(flow_with(4, buffer)) as flow:
 
         def down_at_first(event):

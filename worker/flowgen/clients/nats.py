@@ -11,7 +11,6 @@ from urllib.parse import unquote, urlsplit
 
 import nats.errors
 import nats.js.errors
-import nkeys  # type: ignore[import-untyped]
 import structlog
 from nats.aio.client import Client
 
@@ -182,6 +181,8 @@ class _LastingClient(Client):
         self._signature_cb = self._user_jwt_cb = None
         if login.nkey is None:
             return
+        import nkeys  # type: ignore[import-untyped]  # it takes a megabyte, which only this login needs
+
         try:
             pair = nkeys.from_seed(bytearray(login.nkey.seed.encode()))
             self._public_nkey = pair.public_key.decode()
