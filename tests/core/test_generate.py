@@ -158,3 +158,18 @@ def test_a_time_that_daylight_saving_skips_or_repeats_runs_once():
         "2027-10-31 02:30:00",
         "2027-11-01 02:30:00",
     ]
+
+
+async def test_a_run_that_passes_ack_timeout_keeps_its_retries_since_it_does_not_come_again():
+    source = {"name": "source", "interval": "20ms", "count": 1, "ack_timeout": "10ms", "retry": {"max_attempts": 1}}
+    async with running(
+        [{"generate": source}, {"probe": {"name": "sink", "retry": {"initial_backoff": "100ms"}}}]
+    ) as flow:
+
+        def down_at_first(event):
+            if len(flow["sink"].events) == 1:
+                raise ConnectionError
+
+        flow["sink"].behave = down_at_first
+        await flow.finished
+        assert (flow.stats("source").nacked, flow.stats("sink").filtered) == (1, 1)

@@ -148,3 +148,19 @@ async def test_with_wait_a_messages_own_successes_are_no_evidence(mode):
         broker.publish([1, 2, 3])
         await eventually(lambda: flow.stats("source").nacked > 5)
         assert flow["letters"].events == []
+
+
+async def test_messages_that_are_all_too_slow_do_not_convict_each_other(mode):
+    broker, source = Broker(), {"mode": mode, "ack_timeout": "50ms"}
+    async with reading(broker, sink("unlimited"), source=source, dead_letter=WAIT) as flow:
+        await through_outage(flow, broker, 10, lambda event: asyncio.sleep(0.07))
+        assert flow["letters"].events == []
+
+
+async def test_by_default_a_message_whose_limited_retries_outlast_ack_timeout_becomes_a_letter(mode):
+    broker, source = Broker(), {"mode": mode, "ack_timeout": "100ms", "max_in_flight": 1}
+    async with reading(broker, sink(10, "1s"), source=source, dead_letter={"after": 2}) as flow:
+        flow["sink"].behave = lambda event: down(event) if event.data == 1 else None
+        broker.publish(1, 2)
+        await eventually(broker.is_done)
+        assert [letter["data"] for letter in flow["letters"].data] == [1]

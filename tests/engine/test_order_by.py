@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from flowgen.errors import PermanentError, TransientError
-from tests.support.flows import eventually, example, running
+from tests.support.flows import eventually, example, load, running
 
 FEED, SINK = {"feed": {"name": "in"}}, {"probe": {"name": "sink", "max_in_flight": 1}}
 
@@ -125,3 +125,9 @@ async def test_the_example(monkeypatch):
         async with running(example("http/ordered_updates.yaml"), ready=False) as flow:
             assert await flow.finished
     assert accepted == [("luc", "trial"), ("ada", "trial"), ("ada", "paid")]
+
+
+def test_lint_warns_that_ack_timeout_can_break_the_order():
+    source = {"nats_jetstream_subscriber": {"name": "in", "subject": "a", "ack_timeout": "1s"}}
+    [warning] = load([source, {"probe": {"name": "sink", "order_by": "{{event.id}}"}}]).checked.problems
+    assert "ack_timeout of 'in'" in warning.message

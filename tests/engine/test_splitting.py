@@ -1,10 +1,13 @@
 """A batch that fails permanently is searched for its bad messages, unless the sink refuses everything."""
 
+import asyncio
 import itertools
+import random
 
 import pytest
 
 from flowgen.api import PermanentError
+from flowgen.engine import splitting
 from tests.support.flows import eventually
 from tests.support.memory_broker import Broker, reading
 
@@ -12,8 +15,8 @@ SINK = {"probe": {"name": "sink"}}
 SIBLING = {"probe": {"name": "sibling", "depends_on": ["batch"]}}
 
 
-def buffer(size):
-    return {"buffer": {"name": "batch", "size": size, "timeout": "50ms"}}
+def buffer(size, timeout="200ms"):
+    return {"buffer": {"name": "batch", "size": size, "timeout": timeout}}
 
 
 def rows(task):
@@ -33,7 +36,7 @@ def refusing(is_bad, status=None):
 @pytest.mark.parametrize("status", [403, None])
 async def test_a_sink_that_refuses_everything_gets_few_calls_and_no_message_is_blamed(status):
     broker = Broker()
-    async with reading(broker, buffer(1024), SINK, SIBLING, source={"backoff": ["1h"], "max_deliver": 1}) as flow:
+    async with reading(broker, buffer(1024, "1h"), SINK, SIBLING, source={"backoff": ["1h"], "max_deliver": 1}) as flow:
         flow["sink"].behave = refusing(lambda number: True, status)
         broker.publish(*range(1024))
         await eventually(lambda: len(broker.answers) == 1024)
@@ -43,7 +46,7 @@ async def test_a_sink_that_refuses_everything_gets_few_calls_and_no_message_is_b
 
 async def test_while_it_refuses_everything_even_small_batches_blame_nobody_and_afterwards_all_arrive():
     broker, source = Broker(), {"backoff": [], "retry": {"initial_backoff": "60ms", "max_backoff": "200ms"}}
-    async with reading(broker, buffer(30), SINK, source=source, dead_letter={"after": 1}) as flow:
+    async with reading(broker, buffer(30, "500ms"), SINK, source=source, dead_letter={"after": 1}) as flow:
         flow["sink"].behave = refusing(lambda number: True, 403)
         broker.publish(*range(31))
         await eventually(lambda: len(broker.answers) == 31 and min(map(len, broker.answers.values())) >= 3)
@@ -76,7 +79,33 @@ async def test_a_batch_that_is_all_bad_is_blamed_once_the_sink_has_taken_another
 
 async def test_a_script_has_no_outages_so_each_message_that_it_refuses_is_blamed():
     broker, script = Broker(), {"script": {"name": "check", "code": 'throw "no"'}}
-    async with reading(broker, buffer(64), script, SIBLING, dead_letter={"after": 1}) as flow:
+    async with reading(broker, buffer(64, "1h"), script, SIBLING, dead_letter={"after": 1}) as flow:
         broker.publish(*range(64))
         await eventually(broker.is_done)
         assert (len(flow["letters"].events), len(rows(flow["sibling"]))) == (64, 3 * 64)
+
+
+async def test_two_sinks_that_refuse_everything_in_any_order_blame_nobody():
+    broker, chance = Broker(), random.Random(1)
+
+    async def refuse(event):
+        for _ in range(chance.randrange(5)):
+            await asyncio.sleep(0)
+        raise PermanentError("forbidden", status=403)
+
+    async with reading(broker, buffer(256, "1h"), SINK, SIBLING, source={"backoff": ["1h"], "max_deliver": 1}) as flow:
+        flow["sink"].behave = flow["sibling"].behave = refuse
+        broker.publish(*range(256))
+        await eventually(lambda: len(broker.answers) == 256)
+        assert (len(flow["sink"].events), len(broker.ended("retry"))) == (11, 256)
+
+
+@pytest.mark.parametrize(("status", "patience"), [(400, "SECONDS_FOR_DATA_STATUS"), (None, "SECONDS_FOR_OTHERS")])
+async def test_bad_messages_that_fill_a_streams_window_do_not_hold_it_up_for_ever(monkeypatch, status, patience):
+    monkeypatch.setattr(splitting, patience, 0.1)
+    broker, source = Broker(), {"mode": "stream", "max_in_flight": 40}
+    async with reading(broker, buffer(20), SINK, source=source, dead_letter={"after": 2}) as flow:
+        flow["sink"].behave = refusing(lambda number: number < 120, status)
+        broker.publish(*range(140))
+        await eventually(broker.is_done)
+        assert sorted(letter["data"] for letter in flow["letters"].data) == list(range(120))

@@ -192,7 +192,7 @@ class Inlet(Protocol):
         """Delivers a message once, for a caller or a schedule that decides by itself whether to try again.
 
         It never waits. `on_settled` runs exactly once, perhaps before this returns. After `timeout` seconds the
-        message fails, and is no longer retried.
+        message is reported as failed, and runs on if a task has started on it.
         """
 
     async def wait_for_room(self) -> None:

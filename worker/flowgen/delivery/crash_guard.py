@@ -28,8 +28,8 @@ SECONDS_UNTIL_CALM = 5.0
 # How long the flow may be held up for one suspect. A message that takes longer is in an outage.
 SECONDS_OF_PATIENCE = 120.0
 _SECONDS_UNTIL_FORGIVEN = 600.0
-_SECONDS_WITHOUT_JOURNAL = 60.0
-_SECONDS_TO_CLOSE = 2.0
+_SECONDS_WITHOUT_JOURNAL = 300.0
+_SECONDS_TO_ANSWER = 2.0
 # A stream's stored position trails its progress, so the culprit may lie further on. Each crash widens the search.
 _LEAST_SEARCHED, _WIDENING, _MOST_WIDENINGS = 1024, 8, 2
 
@@ -37,7 +37,7 @@ _LEAST_SEARCHED, _WIDENING, _MOST_WIDENINGS = 1024, 8, 2
 class CrashGuard:
     """One for each flow, across its parallel instances and restarts. It is the gate of the flow's entrances.
 
-    A store that cannot be reached holds up no message: the guard then does nothing for a while.
+    A store that does not answer holds up the flow for a few seconds, and the guard then does nothing for a while.
     """
 
     def __init__(self, flow: FlowContext) -> None:
@@ -86,7 +86,7 @@ class CrashGuard:
         if self._keeping is not None:
             self._keeping.cancel()
         with contextlib.suppress(FlowgenError, OSError):
-            await asyncio.wait_for(self._journal.remove(), _SECONDS_TO_CLOSE)
+            await asyncio.wait_for(self._journal.remove(), _SECONDS_TO_ANSWER)
 
     def _must_go_alone(self, record: Record) -> bool:
         if record.suspect in self._journal.counts:
@@ -102,6 +102,7 @@ class CrashGuard:
     def _let_all_through(self, _: object) -> None:
         self._holding, self._chosen = False, None
         for entrance in list(self._entrances):
+            entrance.set_held(False)
             entrance.resume()
 
     async def _examine(self, entrance: Entrance) -> None:
@@ -114,7 +115,7 @@ class CrashGuard:
                     self._convict(entrance, message, record)
                 else:
                     await self._try_alone(entrance, message, record)
-            await self._journal.write(alone=None)
+            await asyncio.wait_for(self._journal.write(alone=None), _SECONDS_TO_ANSWER)
             self._armed = True
         except (FlowgenError, OSError) as error:
             self._off_until = monotonic() + _SECONDS_WITHOUT_JOURNAL
@@ -129,7 +130,7 @@ class CrashGuard:
 
     async def _read_journal(self) -> None:
         if not self._has_read:
-            for name in await self._journal.read():
+            for name in await asyncio.wait_for(self._journal.read(), _SECONDS_TO_ANSWER):
                 self._log.error(
                     f"The worker crashed while {name} was alone in the flow", crashes=self._journal.counts[name]
                 )
@@ -141,9 +142,11 @@ class CrashGuard:
         if not self._has_announced:
             self._has_announced = True
             self._log.warning("The worker has crashed repeatedly, so the messages that it held are tried one at a time")
+        for other in self._entrances:
+            other.set_held(True)
         is_alone = await self._until(lambda: all(other.unfinished == other.queued for other in self._entrances))
         if is_alone and entrance.first_queued is message:
-            await self._journal.write(alone=record.suspect)
+            await asyncio.wait_for(self._journal.write(alone=record.suspect), _SECONDS_TO_ANSWER)
         if entrance.first_queued is not message:  # it timed out meanwhile
             return
         self._chosen, record.suspect = message, None

@@ -8,7 +8,7 @@ successful, until its flow stops and aborts it.
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
 from flowgen.api.context import IdempotencyKey, Staged
@@ -71,6 +71,10 @@ class Ack(ABC):
     @property
     def failed(self) -> bool:
         return self.ended_well is False
+
+    @property
+    def failures(self) -> Iterable[Failure]:
+        return self._failures or ()
 
     @property
     @abstractmethod

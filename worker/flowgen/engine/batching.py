@@ -175,7 +175,12 @@ class BatchNode(Node):
         return True
 
     def _sources_are_stopped(self) -> bool:
-        return all(entrance.is_stopped for entrance in self.entrances)
+        stopped = True
+        for entrance in self.entrances:
+            if entrance.held:
+                return True
+            stopped = stopped and entrance.is_stopped
+        return stopped
 
     def _look(self) -> None:
         self._look_is_due = False

@@ -109,10 +109,10 @@ class MessageAck(Ack):
         return True
 
     def abandon(self) -> None:
-        """Withdraws it or, if a task has started on it, lets it run on with no more retries."""
+        """For a message that will come again: withdraws it or, if it has started, lets it run on with no retries."""
         if not self.withdraw() and self in self._entrance.live:
             self._abandoned = True
-            self._entrance.timeouts.stop_retries(self, cancel=self._entrance.redelivers)
+            self._entrance.timeouts.stop_retries(self)
 
     def finish(self, failure: Failure | None) -> None:
         """Settles a message that no task has: one that was withdrawn, or that went to the dead_letter chain."""
@@ -131,7 +131,8 @@ class MessageAck(Ack):
 
     def _time_out(self, seconds: float) -> None:
         entrance = self._entrance
-        self.abandon()
+        # A scheduled run never comes again, so what it has begun is its only chance.
+        self.abandon() if entrance.redelivers else self.withdraw()
         if not self.withdrawn:
             self.failure = entrance.timeouts.explain(self, entrance.context.name, seconds, self._began)
         assert self.failure is not None
@@ -210,6 +211,7 @@ class Entrance(Window):
         self.redelivers = False
         self.gate: Gate | None = None
         self.gated = False  # the gate has refused the first of the queue
+        self.held = False  # the gate lets one message at a time into the whole flow
         self._queue: OrderedDict[MessageAck, Event] = OrderedDict()
         self._blocked = False
         self._settling = False
@@ -226,12 +228,12 @@ class Entrance(Window):
     @property
     def is_stopped(self) -> bool:
         """Whether it takes in nothing new for now."""
-        return self._exhausted or self.gated or self.full
+        return self._exhausted or self.full
 
     @property
     def may_send_more(self) -> bool:
         """While it is stopped. A full window opens when a moving message settles, which is worth waiting for."""
-        if self.gated:
+        if self.held and self.gated:
             return self.moving > len(self._queue)
         return bool(self._queue) or (self.moving > 0 and not self._exhausted)
 
@@ -289,7 +291,7 @@ class Entrance(Window):
         elif self.gate is not None and not self.gate.admits(self, message):
             self._queue[message] = event
             self._blocked = True
-            self._stop_at_gate()
+            self.gated = True
         else:
             self.stats.emitted += 1
             try:
@@ -312,7 +314,7 @@ class Entrance(Window):
         yield_at = perf_counter() + TIME_SLICE
         while queue:
             if self.gate is not None and not self.gate.admits(self, next(iter(queue))):
-                self._stop_at_gate()
+                self.gated = True
                 return
             self.stats.emitted += 1
             if not self.send(queue.popitem(last=False)[1], self):
@@ -321,6 +323,11 @@ class Entrance(Window):
                 self.supervisor.soon(self.taken)
                 return
         self._blocked = False
+
+    def set_held(self, held: bool) -> None:
+        self.held = held
+        if held:
+            self._tell_buffers()
 
     def resume(self) -> None:
         if self.gated:
@@ -357,10 +364,6 @@ class Entrance(Window):
             if freed is not None:
                 self.supervisor.soon(freed.taken)
         return True
-
-    def _stop_at_gate(self) -> None:
-        self.gated = True
-        self._tell_buffers()
 
 
 def _ending_span(

@@ -3,6 +3,9 @@
 A batch that fails permanently is sent again in halves, until the bad messages fail alone. But a revoked login fails
 every part too. So when both halves fail as the whole did, a few messages are tried singly. If those also fail alike,
 the search stops, and the messages come again later from their source, with none of them blamed.
+
+They may all be bad, though, and would then hold up their stream for ever. So unless the refusal is plainly about
+access, patience runs out, and each message is tried singly and blamed.
 """
 
 import dataclasses
@@ -10,6 +13,7 @@ import math
 import random
 import re
 from collections.abc import Callable, Collection
+from time import monotonic
 
 from structlog.typing import FilteringBoundLogger
 
@@ -22,12 +26,18 @@ SAMPLE = 8
 # Request ids and row numbers, which differ between answers that mean the same.
 _PARTICULARS = re.compile(r"[0-9a-f-]*\d[0-9a-f-]*", re.IGNORECASE)
 
-_Kind = tuple[str, int | str]
+# How long a refusal of everything is waited out, by its HTTP status.
+_ABOUT_ACCESS, _ABOUT_DATA = (401, 402, 403, 404, 405, 407, 410), (400, 409, 413, 422)
+SECONDS_FOR_DATA_STATUS, SECONDS_FOR_OTHERS = 10.0, 300.0
+
+# Of each task that refused a batch, the name, and the status or else the wording.
+_Kind = frozenset[tuple[str, int | str]]
 _Failed = tuple[BatchAck, Failure]
 
 
-def _kind_of(failure: Failure) -> _Kind:
-    return failure.task, failure.status or _PARTICULARS.sub("", failure.message)
+def _kind_of(batch: BatchAck, worst: Failure) -> _Kind:
+    refusals = (failure for failure in (worst, *batch.failures) if failure.permanent)
+    return frozenset((failure.task, failure.status or _PARTICULARS.sub("", failure.message)) for failure in refusals)
 
 
 @dataclasses.dataclass(slots=True)
@@ -51,6 +61,7 @@ class Splitter:
         self._log = log
         self._send = send
         self._refusal: _Kind | None = None  # with which everything has failed since the last success
+        self._refused_since = 0.0
         self._worked_at = -math.inf
 
     def batch_ended(self, batch: BatchAck, failure: Failure | None) -> None:
@@ -66,11 +77,11 @@ class Splitter:
         if search is not None:
             search.under_way -= 1
             search.met_outage |= failure is not None and not failure.permanent
-            search.is_in_data |= failure is None or (failure.permanent and _kind_of(failure) != search.kind)
+            search.is_in_data |= failure is None or (failure.permanent and _kind_of(batch, failure) != search.kind)
             self._go_on(search)
 
     def _begin(self, batch: BatchAck, failure: Failure) -> None:
-        search = _Search(_kind_of(failure))
+        search = _Search(_kind_of(batch, failure))
         is_refused = search.kind == self._refusal
         search.is_in_data = self._has_worked_since_they_failed(batch) or (
             len(batch.members) <= SAMPLE and not is_refused
@@ -98,11 +109,22 @@ class Splitter:
             search.sampled = True
             members = [member for batch, _ in held_back if len(batch.members) > 1 for member in batch.members]
             self._try_singly(search, held_back, set(random.sample(members, min(SAMPLE, len(members)))))
-        elif search.kind[0] in self.local_tasks:
+        elif self._has_waited_enough(search.kind):
             search.is_in_data = True
             self._try_singly(search, held_back, {member for batch, _ in held_back for member in batch.members})
         else:
             self._back_off(search, held_back)
+
+    def _has_waited_enough(self, kind: _Kind) -> bool:
+        waited = monotonic() - self._refused_since if kind == self._refusal else 0.0
+        return any(waited >= self._patience(task, answer) for task, answer in kind)
+
+    def _patience(self, task: str, answer: int | str) -> float:
+        if task in self.local_tasks:
+            return 0.0
+        if answer in _ABOUT_ACCESS:
+            return math.inf
+        return SECONDS_FOR_DATA_STATUS if answer in _ABOUT_DATA else SECONDS_FOR_OTHERS
 
     def _halve(self, search: _Search, batch: BatchAck, failure: Failure) -> None:
         if len(batch.members) == 1:
@@ -135,10 +157,10 @@ class Splitter:
 
     def _back_off(self, search: _Search, held_back: list[_Failed]) -> None:
         if held_back and self._refusal != search.kind:
-            self._refusal = search.kind
+            self._refusal, self._refused_since = search.kind, monotonic()
             self._log.warning(
                 "Every part of a batch failed alike, so no message is blamed, and all will be tried again later",
-                failed_task=search.kind[0],
+                failed_task=held_back[0][1].task,
                 error=held_back[0][1].message,
             )
         _excuse(held_back)

@@ -29,7 +29,9 @@ class Timeouts:
 
     def explain(self, message: Ack, source: str, seconds: float, began: float) -> Failure:
         text = f"the flow did not finish within ack_timeout ({seconds:g}s)"
-        if self._jobs_of is None:
+        if not message.abandoned:
+            return Failure(source, text, False, timed_out=True)
+        if self._jobs_of is None:  # until the sweep that follows
             self._jobs_of = {}
             for job in self._jobs():
                 self._jobs_of.setdefault(job.event.ack, []).append(job)
@@ -37,15 +39,14 @@ class Timeouts:
         was_held_up = perf_counter() > began + seconds + slack  # the whole worker stood still, so the timer came late
         for job in () if was_held_up else self._jobs_of.get(message, ()):
             if not job.ended and not job.emitted and job.began <= began + slack:
-                patient = job.attempts > 1 or job.node.task.config.retry.max_attempts is None
+                patient = job.node.task.config.retry.max_attempts is None
                 return Failure(source, text, False, singled_out=job.singled_out, timed_out=True, cut_short=patient)
         return Failure(source, text, False, alone=False, timed_out=True)
 
-    def stop_retries(self, message: Ack, cancel: bool) -> None:
-        """Call it once the message counts as abandoned. With `cancel`, attempts that outlast the grace end too."""
-        if cancel:
-            self._cancel_at[message] = perf_counter() + SECONDS_OF_GRACE
-            self._watch_later()
+    def stop_retries(self, message: Ack) -> None:
+        """Call it once the message counts as abandoned."""
+        self._cancel_at[message] = perf_counter() + SECONDS_OF_GRACE
+        self._watch_later()
         if not self._sweep_is_due:
             self._sweep_is_due = True
             self._supervisor.soon(self._sweep)

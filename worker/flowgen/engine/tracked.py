@@ -112,7 +112,8 @@ class _TrackedJob(Job):
     def _end(self, error: Exception | None) -> None:
         super()._end(error)
         node = self.node
-        if error is None:
+        # A success that came too late for its own message would only show that the task is slow for all.
+        if error is None and not self.event.ack.abandoned:
             node.successes.note(self.event.ack, self._attempt_began)
         if self._span is not None:
             end_span(node.context, self._span, None if error is None else describe(error), self.attempts)

@@ -31,7 +31,7 @@ class Failure:
     # The task was at work for other messages between this one's failures, so this was no outage.
     singled_out: bool = False
     timed_out: bool = False
-    # It timed out in a task that would have gone on trying.
+    # It timed out in a task that was told to try for ever.
     cut_short: bool = False
 
 

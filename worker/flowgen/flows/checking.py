@@ -236,6 +236,13 @@ def _check(task: CheckedTask) -> Iterator[Finding]:
         except PermanentError as error:
             yield Finding(str(error), place)
             return
+    if getattr(task.config, "order_by", None):
+        for source in task.checking.upstream:
+            if isinstance(source, RedeliveringConfig) and source.ack_timeout and not source.keeps_order():
+                message = (
+                    f"a message that passes the ack_timeout of '{source.name}' comes again after later ones of its key"
+                )
+                yield Finding(message, ("order_by",), warning=True)
     try:
         yield from task.config.check(task.checking)
     except PermanentError as error:

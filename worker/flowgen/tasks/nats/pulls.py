@@ -18,7 +18,7 @@ _FEW_WAITING = 64
 # The server disconnects a client for which 64 MB are waiting to be written.
 _BYTES_ASKED_FOR = 16 * 2**20
 # The count of a pull follows the size of recent messages. Its limit in bytes is for when they suddenly grow.
-_BYTES_PER_PULL = 4 * 2**20
+_FEWEST_BYTES_PER_PULL, _BYTES_PER_PULL = 64 * 2**10, 4 * 2**20
 # Once a consumer's subject has been changed, a server before 2.10 may notice new messages only at a new pull.
 _SHORT_PULL, _SHORT_PULL_WHEN_IDLE = 1.0, 10.0
 
@@ -56,6 +56,7 @@ class Pulls:
         # While a pull is waiting, a further one is worth sending only for this many.
         self._least = math.inf if one_at_a_time else max(min(batch, inlet.window // 4), 1)
         self._most_bytes_per_pull = settings.get("max_bytes") or math.inf
+        self._bytes_per_pull = min(max(inlet.max_bytes / 4, _FEWEST_BYTES_PER_PULL), _BYTES_PER_PULL)
         self._usual_size: float = link.max_payload  # until some messages have come
         self._bytes_received = self._counted = 0
         self._next_is_large = False
@@ -133,7 +134,7 @@ class Pulls:
             is_idle = self.is_idle and not self._consumer.has_new_subject
             expires = min(expires, _SHORT_PULL_WHEN_IDLE if is_idle else _SHORT_PULL)
         # A pull for one has no limit in bytes, so that a message of any size gets through.
-        most_bytes = min(max(_BYTES_PER_PULL, 2 * count * self._usual_size), self._most_bytes_per_pull)
+        most_bytes = min(max(self._bytes_per_pull, 2 * count * self._usual_size), self._most_bytes_per_pull)
         limit = b',"max_bytes":%d' % most_bytes if count > 1 else b""
         request = b'{"batch":%d,"expires":%d%b}' % (count, nanoseconds(expires), limit)
         self._link.send(b"%b%d\r\n%b\r\n" % (self._command, len(request), request))
