@@ -1,10 +1,9 @@
-import time
-
 import pytest
-import structlog
 import uvloop
 
-pytest.register_assert_rewrite("tests.conformance.sources", "tests.store.conformance", "tests.support")
+from flowgen.conformance.harness.watching import captured_logs
+
+pytest.register_assert_rewrite("tests.store.conformance", "tests.support")
 
 pytest_plugins = [
     "tests.support.scheduling",
@@ -21,9 +20,5 @@ def pytest_asyncio_loop_factories(config, item):
 @pytest.fixture
 def logs():
     """The log entries of flows that run in this process, as dicts with `event`, `log_level`, `at` and their fields."""
-
-    def stamp(logger, level, entry):
-        return {**entry, "at": time.monotonic()}
-
-    with structlog.testing.capture_logs([stamp]) as entries:
+    with captured_logs() as entries:
         yield entries

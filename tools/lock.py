@@ -20,11 +20,12 @@ def wanted() -> dict[str, list[str]]:
         name: [requirement for requirement in requirements if not requirement.startswith(project["name"])]
         for name, requirements in project["optional-dependencies"].items()
     }
+    conformance = extras.pop("conformance")
     operator = project["dependencies"] + extras.pop("operator")
     worker = project["dependencies"] + [requirement for extra in extras.values() for requirement in extra]
     build = [*pyproject["build-system"]["requires"], "uv"]
     return {
-        "dev": [*operator, *worker, *build, *pyproject["dependency-groups"]["dev"]],
+        "dev": [*operator, *worker, *conformance, *build, *pyproject["dependency-groups"]["dev"]],
         "build": build,
         "operator": operator,
         "worker": worker,

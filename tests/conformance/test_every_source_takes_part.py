@@ -3,8 +3,8 @@ import importlib
 import pytest
 
 from flowgen.api import RedeliveringConfig
+from flowgen.conformance import SourceConformance
 from flowgen.flows.catalogue import TASK_TYPES
-from tests.conformance.sources import SourceConformance
 
 REDELIVERING = [kind for kind in TASK_TYPES.values() if issubclass(kind.config_class(), RedeliveringConfig)]
 

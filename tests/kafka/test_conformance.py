@@ -1,8 +1,10 @@
 import asyncio
+import json
 
 import pytest
 
-from tests.conformance.sources import SourceConformance, Stream
+from flowgen.conformance import Stream
+from tests.conformance.built_in import BuiltInSourceConformance
 
 
 class TopicStream(Stream):
@@ -16,6 +18,9 @@ class TopicStream(Stream):
     async def publish(self, numbers):
         await self.kafka.send(self.topic, [b'{"n":%d}' % number for number in numbers])
 
+    async def publish_large(self, numbers, padding):
+        await self.kafka.send(self.topic, [json.dumps({"n": number, "padding": padding}) for number in numbers])
+
     async def publish_oddity(self):
         await self.kafka.send(self.topic, [b"\xff\x00{"], key=b"\xfe", headers=[("empty", None), ("raw", b"\xfd")])
 
@@ -26,7 +31,7 @@ class TopicStream(Stream):
         await asyncio.to_thread(self.kafka.process.start)
 
 
-class TestConformance(SourceConformance):
+class TestConformance(BuiltInSourceConformance):
     task_type = "kafka_subscribe"
 
     @pytest.fixture

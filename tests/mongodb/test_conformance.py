@@ -3,7 +3,8 @@ import asyncio
 import pytest
 from bson import Binary, Code, DatetimeMS, MinKey
 
-from tests.conformance.sources import SourceConformance, Stream
+from flowgen.conformance import Stream
+from tests.conformance.built_in import BuiltInSourceConformance
 
 
 class CollectionStream(Stream):
@@ -17,6 +18,10 @@ class CollectionStream(Stream):
     async def publish(self, numbers):
         await asyncio.to_thread(self.shop.db.numbers.insert_many, [{"n": number} for number in numbers])
 
+    async def publish_large(self, numbers, padding):
+        documents = [{"n": number, "padding": padding} for number in numbers]
+        await asyncio.to_thread(self.shop.db.numbers.insert_many, documents)
+
     async def publish_oddity(self):
         oddity = {"_id": MinKey(), "": float("nan"), "at": DatetimeMS(2**62), "$a.b": [Code("x"), Binary(b"\xff", 200)]}
         await asyncio.to_thread(self.shop.db.numbers.insert_one, oddity)
@@ -28,7 +33,7 @@ class CollectionStream(Stream):
         await asyncio.to_thread(self.shop.server.start)
 
 
-class TestConformance(SourceConformance):
+class TestConformance(BuiltInSourceConformance):
     task_type = "mongodb_change_stream"
 
     @pytest.fixture

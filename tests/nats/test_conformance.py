@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
-from tests.conformance.sources import SourceConformance, Stream
+from flowgen.conformance import Stream
+from tests.conformance.built_in import BuiltInSourceConformance
 
 
 class SubjectStream(Stream):
@@ -13,6 +16,10 @@ class SubjectStream(Stream):
     async def publish(self, numbers):
         await self.broker.publish(numbers)
 
+    async def publish_large(self, numbers, padding):
+        for number in numbers:
+            await self.broker.js.publish("in.a", json.dumps({"n": number, "padding": padding}).encode())
+
     async def publish_oddity(self):
         await self.broker.js.publish("in.a", b"\xff\xfe\0\0\0\0\0\0not JSON", headers={"Odd": "ä"})
 
@@ -23,7 +30,7 @@ class SubjectStream(Stream):
         await self.broker.start()
 
 
-class TestConformance(SourceConformance):
+class TestConformance(BuiltInSourceConformance):
     task_type = "nats_jetstream_subscriber"
 
     @pytest.fixture

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.conformance.sources import SourceConformance, Stream
+from flowgen.conformance import Stream
+from tests.conformance.built_in import BuiltInSourceConformance
 from tests.salesforce.fake_bus import STAMPS
 
 TOPIC = "/event/Count__e"
@@ -19,6 +20,11 @@ class TopicStream(Stream):
     async def publish(self, numbers):
         self.bus.add(TOPIC, ({"n": number} for number in numbers))
 
+    async def publish_large(self, numbers, padding):
+        self.bus.define(TOPIC, SCHEMA | {"fields": [*SCHEMA["fields"], {"name": "padding", "type": "string"}]})
+        self.bus.add(TOPIC, ({"n": number, "padding": padding} for number in numbers))
+        self.bus.define(TOPIC, SCHEMA)
+
     async def publish_oddity(self):
         self.bus.define(TOPIC, SCHEMA | {"fields": [{"name": "raw", "type": "bytes"}, {"name": "x", "type": "double"}]})
         self.bus.add(TOPIC, [{"raw": b"\xff", "x": float("nan")}])
@@ -31,7 +37,7 @@ class TopicStream(Stream):
         await self.bus.start()
 
 
-class TestConformance(SourceConformance):
+class TestConformance(BuiltInSourceConformance):
     task_type = "salesforce_pubsubapi_subscriber"
 
     @pytest.fixture

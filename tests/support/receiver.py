@@ -1,60 +1,9 @@
-"""An HTTP sink that records what it accepts, and can be made to stall, refuse or go away."""
-
-import asyncio
-import collections
-
-from aiohttp import web
-
+from flowgen.conformance.harness import receiver
 from tests.support.servers import free_port
 
 
-class Receiver:
-    """Takes `{"n": 1}` or a buffer's batch of them. Use it with `async with`."""
+class Receiver(receiver.Receiver):
+    """It has its port before it is started, so that a flow can begin while its sink is down."""
 
     def __init__(self):
-        self.port = free_port()
-        self.counts = collections.Counter()
-        self.bodies = []
-        self.held = 0
-        self.open = asyncio.Event()
-        self.open.set()
-        self._runner = None
-
-    def task(self, **fields):
-        """An `http_request` task that posts here."""
-        retry = {"max_attempts": 3, "initial_backoff": "100ms"}
-        call = {"endpoint": f"http://127.0.0.1:{self.port}/", "method": "POST", "payload": {"from_event": True}}
-        return {"http_request": {"name": "sink", **call, "retry": retry, **fields}}
-
-    def has(self, numbers):
-        return all(number in self.counts for number in numbers)
-
-    def duplicates(self):
-        return sum(count - 1 for number, count in self.counts.items() if number >= 0)
-
-    async def start(self):
-        self._runner = web.ServerRunner(web.Server(self._take, handler_cancellation=True), shutdown_timeout=0.01)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port).start()
-        return self
-
-    async def stop(self):
-        runner, self._runner = self._runner, None
-        if runner is not None:
-            await runner.cleanup()
-
-    __aenter__ = start
-
-    async def __aexit__(self, *_):
-        await self.stop()
-
-    async def _take(self, request):
-        body = await request.json()
-        self.held += 1
-        try:
-            await self.open.wait()
-        finally:
-            self.held -= 1
-        self.bodies.append(body)
-        self.counts.update(item["n"] for item in body.get("batch", [body]))
-        return web.json_response({})
+        super().__init__(free_port())
