@@ -54,6 +54,7 @@ def main():
     if unknown := set(options.brokers) - BROKERS.keys():
         parser.error(f"there is no broker {', '.join(unknown)}")
     # The servers have sessions of their own, so they end only if this process unwinds.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore it
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     try:

@@ -5,8 +5,9 @@ import errno
 
 import pytest
 
-from flowgen.api import Deferred, Json, PermanentError, TransientError
+from flowgen.api import Deferred, Json, PermanentError, Source, TransientError
 from flowgen.engine import timeouts
+from flowgen.observability.metrics import FlowMetrics
 from tests.support.flows import eventually, running
 from tests.support.memory_broker import Broker, reading
 
@@ -196,3 +197,18 @@ async def test_a_retry_gets_its_progress_back_and_the_engine_then_forgets_it():
         flow["work"].behave = count
         await asyncio.gather(flow["feed"].send(3), flow["feed"].send(1))
         assert (flow["sink"].data, flow["work"].context.kept) == ([[1], [3, 3, 3]], {})
+
+
+async def test_a_backlog_that_raises_takes_no_other_metric_away(logs):
+    async with running(CHAIN) as flow:
+        flow["feed"].backlog = lambda: 1 / 0
+        families = {family.name: family for family in FlowMetrics(lambda: [flow.runner]).collect()}
+    assert families["flowgen_source_backlog"].samples == [] and families["flowgen_flow_ready"].samples
+
+
+def test_an_async_backlog_is_refused_where_it_is_written():
+    with pytest.raises(TypeError, match="must not be async"):
+
+        class Waiting(Source):
+            async def backlog(self):
+                return 0

@@ -1,5 +1,6 @@
 """The contract between a task and the engine. Retry, concurrency, acks and metrics are the engine's business."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from time import time_ns
@@ -103,6 +104,11 @@ class Batcher(Task[Config]):
 class Source(Task[Config]):
     # Unacknowledged messages that it may hold. The engine adds enough to fill the buffers below.
     window: ClassVar[int] = 256
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if inspect.iscoroutinefunction(cls.backlog):
+            raise TypeError(f"{cls.__name__}.backlog must not be async; return a figure that `run` keeps up to date")
 
     @abstractmethod
     async def run(self, inlet: Inlet) -> None:

@@ -89,7 +89,9 @@ class SourceConformance(TaskConformance):
             await self.stream.publish(range(500))
             await sink.until_stored(range(500))
             assert sink.attempts == list(range(500))
-            await self.until(lambda: flow["source"].backlog() in (None, 0))
+            await self.until(
+                lambda: flow["source"].backlog() in (None, 0), "backlog() to be 0 or None, as all is acknowledged"
+            )
             assert await flow.stop()
         await self.stream.publish(range(500, 600))
         async with self.running() as flow:
@@ -104,7 +106,9 @@ class SourceConformance(TaskConformance):
             await self.stream.publish([1, 2, 3, 4])
             await sink.until_stored([1, 4])
             await self.until(lambda: sink.attempts.count(2) >= 2)
-            await self.until(lambda: flow["source"].backlog() != 0)
+            await self.until(
+                lambda: flow["source"].backlog() != 0, "backlog() to count a message that is not yet acknowledged"
+            )
         async with self.running(drop_three, backoff=_QUICK) as flow:
             await self.until(lambda: 2 in numbers_in(flow["sink"]))
             assert 1 not in numbers_in(flow["sink"])
@@ -335,4 +339,6 @@ class SourceConformance(TaskConformance):
                 worker.start()
                 await self.until(lambda: receiver.has(range(3000)))
                 assert await worker.terminate() == 0
-        assert receiver.duplicates() == 0
+        assert not (repeats := receiver.duplicates()), (
+            f"{repeats} messages came twice; does `finish` send the last acks?"
+        )

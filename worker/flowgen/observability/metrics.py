@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -10,11 +10,13 @@ from prometheus_client.registry import Collector
 from flowgen.api.config import SourceConfig
 from flowgen.api.context import FlowContext
 from flowgen.api.stats import DURATION_BOUNDS
+from flowgen.api.task import Source
 from flowgen.delivery.inlet import SourceInlet
 from flowgen.engine.batching import BatchNode
 from flowgen.engine.entrance import Entrance
 from flowgen.engine.graph import Graph, Step
 from flowgen.engine.nodes import Node, Outlet
+from flowgen.errors import describe
 
 _LABELS = ["flow", "task", "task_type"]
 _COUNTERS = {
@@ -118,6 +120,16 @@ def _source_metrics(flows: Sequence[RunningFlow]) -> Iterator[Metric]:
         for status, count in step.stats.refused.items():
             refused.add_metric([*labels, str(status)], count)
         copies = [source for graph in flow.graphs for source, _ in graph.sources if source.config is step.config]
-        if known := [waiting for source in copies if (waiting := source.backlog()) is not None]:
+        if known := [waiting for source in copies if (waiting := _backlog_of(source)) is not None]:
             backlog.add_metric(labels, max(known))
     yield from (messages, dropped, dead_lettered, refused, backlog)
+
+
+def _backlog_of(source: Source[Any]) -> int | None:
+    """One source's mistake must not take all metrics away."""
+    try:
+        backlog = source.backlog()
+        return None if backlog is None else int(backlog)
+    except Exception as error:
+        source.log.warning("The source could not tell its backlog", error=describe(error))
+        return None
