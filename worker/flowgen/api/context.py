@@ -118,7 +118,8 @@ class TaskContext:
         self.log: FilteringBoundLogger = structlog.get_logger().bind(
             flow=flow.name, task=name, task_type=origin.task_type
         )
-        self.kept: dict[Event, Any] = {}  # by `progress`; the engine removes an entry when its event leaves the task
+        # What `progress` has made, which a task may also just look up. An entry goes when its event leaves the task.
+        self.kept: dict[Event, Any] = {}
 
     def progress(self, event: Event, begin: Callable[[], Thing]) -> Thing:
         """What the attempts at this event have done. The first makes it with `begin`, and a retry gets it back."""

@@ -6,7 +6,11 @@ from flowgen.events.event import Event
 
 
 class Waiter(Protocol):
+    def succeed(self, output: Event | None) -> None: ...
+
     def resolve(self, output: Event | None, error: BaseException | None) -> None: ...
+
+    def crash(self, fault: BaseException) -> None: ...
 
     def orphan(self) -> None:
         """Its `Deferred` is gone unsettled. The garbage collector may call this, from any thread."""
@@ -29,7 +33,10 @@ class Deferred:
         if self.result is None:
             self.result = (output, None)
             if self.waiter is not None:
-                self.waiter.resolve(output, None)
+                try:  # this is `resolve`, less a call
+                    self.waiter.succeed(output)
+                except BaseException as fault:
+                    self.waiter.crash(fault)
 
     def fail(self, error: BaseException) -> None:
         if self.result is None:

@@ -91,7 +91,7 @@ class Node(Outlet, ABC):
         self._preloader = Preloader(supervisor, lambda event: self._preload(task, event), self.offer)
         self._renders_data = any(map(templates.reads_data, per_event_templates(task.config)))
         preloads = self._renders_data or type(task).preload is not Task.preload
-        self.receive: Callable[[Event, Sender], bool] = self._preloader.offer if preloads else self.offer
+        self.receive: Callable[[Event, Sender], bool] = self._offer_preloaded if preloads else self.offer
 
     @abstractmethod
     def start(self, event: Event) -> None:
@@ -116,6 +116,12 @@ class Node(Outlet, ABC):
             return True
         self.waiting.append((event, sender))
         return len(self.waiting) == 1
+
+    def _offer_preloaded(self, event: Event, sender: Sender) -> bool:
+        if self.free > 0 and type(event.payload) is Json and not self.waiting and not self._preloader.line:
+            self.start(event)
+            return True
+        return self._preloader.offer(event, sender)
 
     def taken(self) -> None:
         """Frees a slot, and fills it."""

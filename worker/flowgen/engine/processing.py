@@ -147,7 +147,10 @@ class Job:
             else:
                 self.fail(as_exception(error))
         except BaseException as fault:
-            self.node.supervisor.crash(fault)
+            self.crash(fault)
+
+    def crash(self, fault: BaseException) -> None:
+        self.node.supervisor.crash(fault)
 
     def orphan(self) -> None:
         if not self.ended:

@@ -20,10 +20,6 @@ class MessageIds:
         self._numbers = itertools.count()
 
     def of(self, event: Event, subject: bytes, body: bytes) -> bytes:
-        """A retry of the event gets the same id."""
-        return self._context.progress(event, lambda: self._new(event, subject, body))
-
-    def _new(self, event: Event, subject: bytes, body: bytes) -> bytes:
         # Only the id that a source gave names one message. A task's id may name a record, which may change back.
         if event.id and (key := self._context.idempotency_key(event)) and key.id == event.id:
             digest = self._digest.copy()

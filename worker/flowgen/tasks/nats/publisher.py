@@ -22,8 +22,8 @@ from flowgen.tasks.nats.subjects import check_header_value, check_subject, escap
 # JetStream's error codes for a message or its headers being too large, and for an expectation that is not met.
 _NEVER_ACCEPTED = (10054, 10097, 10060, 10070, 10071)
 
-# What awaits an answer: its result, event and subject, and when it was sent.
-_Publish = tuple[Deferred, Event, bytes, float]
+# What awaits an answer: its result, event, subject and id, and when it was sent.
+_Publish = tuple[Deferred, Event, bytes, bytes, float]
 
 
 class NatsPublisher(Processor[NatsPublisherConfig]):
@@ -62,7 +62,12 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
             raise TransientError("not connected to NATS")
         subject = self._fixed_subject or self._subject_of(event)
         body = wire.encode(event.payload)
-        id = (self._msg_id and _header_value(self._msg_id, event)) or self._ids.of(event, subject, body)
+        kept = self.context.kept
+        id = (
+            (kept and kept.get(event))
+            or (self._msg_id and _header_value(self._msg_id, event))
+            or self._ids.of(event, subject, body)
+        )
         headers = b"NATS/1.0\r\nNats-Msg-Id: %b\r\n%b\r\n" % (id, self._more_headers(event) if self._has_more else b"")
         size = len(headers) + len(body)
         if size > link.max_payload:
@@ -73,7 +78,7 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         reply = b"%b.%d" % (self._inbox, self._sent)
         link.send(b"HPUB %b %b %d %d\r\n%b%b\r\n" % (subject, reply, len(headers), size, headers, body))
         deferred = Deferred()
-        self._waiting[reply] = (deferred, event, subject, monotonic())
+        self._waiting[reply] = (deferred, event, subject, id, monotonic())
         if self._sweep_timer is None:
             self._sweep_later()
         return deferred
@@ -103,7 +108,7 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         publish = self._waiting.get(reply)
         if publish is None:  # it timed out
             return
-        deferred, event, subject, _sent_at = publish
+        deferred, event, subject, _id, _sent_at = publish
         try:
             answer: dict[str, Any] = orjson.loads(body)
             if "error" in answer:
@@ -126,7 +131,9 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         deferred.succeed(self.output(event, Json(result)))
 
     def _fail(self, reply: bytes, error: Exception) -> None:
-        self._waiting.pop(reply)[0].fail(error)
+        deferred, event, _, id, _ = self._waiting.pop(reply)
+        self.context.progress(event, lambda: id)  # the stream may have the message, so a retry must have the same id
+        deferred.fail(error)
 
     def _sweep_later(self) -> None:
         """One timer stands in for a timeout on each message."""

@@ -75,20 +75,17 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
         info = self._consumer.info
         return info["num_pending"] + info["num_ack_pending"] if info else None
 
-    def ack(self, key: Place) -> None:
-        self._settle(key, _ACK)
-
-    def retry(self, key: Place, delay: float) -> None:
-        self._settle(key, b'-NAK {"delay":%d}' % nanoseconds(delay) if delay else _HAND_BACK)
-
-    def drop(self, key: Place) -> None:
-        self._settle(key, _GIVE_UP)
-
-    def _settle(self, key: Place, word: bytes) -> None:
+    def ack(self, key: Place, word: bytes = _ACK) -> None:
         if reply := self._held.pop(key, None):  # else it was handed back, or its consumer is gone
             self._answer(reply, word)
         if self._paused:
             self._set_paused(False)
+
+    def retry(self, key: Place, delay: float) -> None:
+        self.ack(key, b'-NAK {"delay":%d}' % nanoseconds(delay) if delay else _HAND_BACK)
+
+    def drop(self, key: Place) -> None:
+        self.ack(key, _GIVE_UP)
 
     def _name_of(self, key: Place) -> str:
         return f"message {int(key[0])} of the stream '{self._consumer.stream}'"
@@ -157,13 +154,13 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
             self._more_at_server = pending != b"0"
             if key in self._held:  # the server missed our progress acks, as in a restart
                 self._held[key] = reply
-            elif inlet.unfinished >= inlet.window:
+            elif len(self._held) >= inlet.window:
                 self._answer(reply, _HAND_BACK)
             else:
                 self._held[key] = reply
                 if self._paused:
                     self._set_paused(False)
-                self._submit(key, subject, headers, body, size, int(deliveries))
+                self._submit(key, subject, headers, body, size, 1 if deliveries == b"1" else int(deliveries))
                 if len(self._held) == self._consumer.info["config"]["max_ack_pending"]:
                     self._set_paused(True)
         except Exception as error:  # it would end the client's reading for good
