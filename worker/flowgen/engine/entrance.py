@@ -202,6 +202,8 @@ class Entrance(Window):
     `abort` fails every message that is still in the flow, so a source hears of each one exactly once.
     """
 
+    __slots__ = ("_blocked", "_queue", "_settling", "_traces", "gate", "unsettled")
+
     def __init__(self, source: Source[Any], supervisor: Supervisor, timeouts: Timeouts) -> None:
         super().__init__(source.context, supervisor)
         self.source = source

@@ -115,4 +115,7 @@ class Graph(Generic[Inlet]):
         if isinstance(task, Batcher):
             return BatchNode(task, self.supervisor)
         assert isinstance(task, Processor)
-        return (TrackedNode if self._tracks or task.config.order_by else ProcessorNode)(task, self.supervisor)
+        # Two parents may send the very same event, which a tracked node tells apart before the task sees it.
+        return (TrackedNode if self._tracks or task.config.order_by or len(step.parents) > 1 else ProcessorNode)(
+            task, self.supervisor
+        )

@@ -42,6 +42,9 @@ class _Countdown:
 class Outlet:
     """The sending side, which sources and processors share."""
 
+    # Python finds the attributes of an object that has more than 30 in a slower way, unless they are slots.
+    __slots__ = ("__dict__", "_replying", "children", "context", "send", "stats", "supervisor")
+
     def __init__(self, context: TaskContext, supervisor: Supervisor) -> None:
         self.context = context
         self.stats = context.stats
@@ -81,6 +84,8 @@ class Node(Outlet, ABC):
     `start` lets no error of the task's own code escape. Any other is the engine's, and restarts the flow.
     """
 
+    __slots__ = ("_preloader", "_pumping", "free", "waiting")
+
     def __init__(self, task: Task[Any], supervisor: Supervisor, slots: int) -> None:
         super().__init__(task.context, supervisor)
         self.slots = self.free = slots
@@ -94,7 +99,7 @@ class Node(Outlet, ABC):
         self.receive: Callable[[Event, Sender], bool] = self._offer_preloaded if preloads else self.offer
 
     @abstractmethod
-    def start(self, event: Event) -> None:
+    def start(self, event: Event) -> object:
         """Begins an event, and lowers `free` for as long as it holds a slot."""
 
     @abstractmethod

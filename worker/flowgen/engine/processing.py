@@ -13,6 +13,7 @@ from flowgen.api.stats import SHORTEST
 from flowgen.api.task import Outputs, Processor, Result
 from flowgen.engine.acks import Ack
 from flowgen.engine.nodes import TIME_SLICE, Node
+from flowgen.engine.preloading import Sender
 from flowgen.engine.supervisor import Supervisor, as_exception
 from flowgen.errors import PermanentError, TransientError, describe, is_transient
 from flowgen.events.event import Event, Failure
@@ -21,16 +22,22 @@ _END: Any = object()
 
 
 class ProcessorNode(Node):
+    __slots__ = ("jobs", "kept", "process")
+
     def __init__(self, task: Processor[Any], supervisor: Supervisor) -> None:
         super().__init__(task, supervisor, task.config.slots())
         self.task = task
         self.process = task.process
         self.jobs: dict[Event, Job] = {}
         self.kept = task.context.kept
+        if self.receive == self.offer:
+            self.receive = self.start
 
-    def start(self, event: Event) -> None:
-        if self.jobs and event in self.jobs:  # two parents have sent the very same event
-            event = event.copy()
+    def start(self, event: Event, sender: Sender | None = None) -> bool:
+        """With a `sender` this is also `offer`, which saves a call at each hop."""
+        if sender is not None and (self.free <= 0 or self.waiting):
+            self.waiting.append((event, sender))
+            return len(self.waiting) == 1
         stats = self.stats
         if event.failure is not None:
             if self.task.takes_failed:
@@ -38,7 +45,7 @@ class ProcessorNode(Node):
                 Job(self, event, perf_counter()).attempt()
             elif not self.pass_on_failed(event, self):
                 self.free -= 1
-            return
+            return True
         stats.received += 1
         began = perf_counter()
         output: Any
@@ -64,6 +71,7 @@ class ProcessorNode(Node):
             output.waiter = Job(self, event, began)
         else:
             Job(self, event, began).follow(output)
+        return True
 
     def held(self) -> Iterator[Ack]:
         return (event.ack for event in self.jobs)
@@ -91,6 +99,8 @@ class Job:
     __slots__ = ("_outputs", "_pending", "_room", "attempts", "began", "emitted", "ended", "event", "node", "waits")
 
     def __init__(self, node: ProcessorNode, event: Event, began: float) -> None:
+        if event in node.jobs:  # its parent has emitted the very same event twice
+            event = event.copy()
         self.node = node
         self.event = event
         self.began = began

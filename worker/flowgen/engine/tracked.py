@@ -10,6 +10,7 @@ from typing import Any
 from flowgen.api.task import Processor
 from flowgen.engine.acks import Ack
 from flowgen.engine.lanes import Lanes
+from flowgen.engine.preloading import Sender
 from flowgen.engine.processing import Job, ProcessorNode
 from flowgen.engine.spans import begin_span, end_span
 from flowgen.engine.supervisor import Supervisor, as_exception
@@ -42,22 +43,25 @@ class TrackedNode(ProcessorNode):
         self.lanes = Lanes(task.config.order_by, supervisor, self._resume) if task.config.order_by else None
         self.successes = task.context.flow.per_flow.get(_Successes, key=task.name)
 
-    def start(self, event: Event) -> None:
-        if event.failure is not None and not self.task.takes_failed:
-            super().start(event)
-            return
+    def start(self, event: Event, sender: Sender | None = None) -> bool:
+        if (sender is not None and (self.free <= 0 or self.waiting)) or (event.failure and not self.task.takes_failed):
+            return super().start(event, sender)
         self.stats.received += 1
         if self.lanes is None:
             _TrackedJob(self, event, None).attempt()
-            return
+        else:
+            self._enter_lane(self.lanes, event)
+        return True
+
+    def _enter_lane(self, lanes: Lanes, event: Event) -> None:
         key: str | Exception
         try:
-            key = self.lanes.key_of(event)
+            key = lanes.key_of(event)
         except BaseException as error:
             key = as_exception(error)
         if isinstance(key, Exception):
             _TrackedJob(self, event, None).fail(key)
-        elif self.lanes.enter(key, event):
+        elif lanes.enter(key, event):
             _TrackedJob(self, event, key).attempt()
         else:
             self.free -= 1

@@ -12,6 +12,19 @@ from flowgen.engine.supervisor import Supervisor
 
 
 class Window(Outlet):
+    __slots__ = (
+        "_on_room",
+        "_paused",
+        "_waiters",
+        "_yield_at",
+        "bytes",
+        "live",
+        "max_bytes",
+        "moving",
+        "on_stopped",
+        "window",
+    )
+
     def __init__(self, context: TaskContext, supervisor: Supervisor) -> None:
         super().__init__(context, supervisor)
         self.window = 1

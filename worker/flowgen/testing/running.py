@@ -49,7 +49,7 @@ async def run(case: Case, sources: list[CheckedTask], loaded: LoadedSuite) -> Re
     _rhai.set_clock(None if case.micros is None else case.micros // 10**6)
     flow = stand_ins.flow_for(case, loaded.flow)
     async with asyncio.timeout(case.timeout), injecting(flow, loaded.resources, backend=backend) as injection:
-        for outlet in injection.graph.outlets.values():
+        for outlet in reversed(injection.graph.outlets.values()):
             _watch(outlet, record, case.micros)
         for fed, source in zip(case.events, sources, strict=True):
             inlet = injection.inlet(source.config.name)
@@ -115,7 +115,8 @@ def _meta(fed: Fed, source: CheckedTask) -> dict[str, Any]:
 
 
 def _watch(outlet: Outlet, record: Record, clock: int | None) -> None:
-    name, send = outlet.context.name, outlet.send
+    """Its children must be watched first."""
+    name, send = outlet.context.name, outlet.children[0].receive if len(outlet.children) == 1 else outlet.send
 
     def sending(event: Event, sender: Sender) -> bool:
         event.timestamp = clock or event.timestamp
@@ -134,4 +135,4 @@ def _watch(outlet: Outlet, record: Record, clock: int | None) -> None:
                 record.received[name].append(event)
             start(event)
 
-        outlet.start = starting  # type: ignore[method-assign]
+        outlet.start, outlet.receive = starting, outlet.offer  # type: ignore[method-assign]
