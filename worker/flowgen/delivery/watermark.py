@@ -156,8 +156,9 @@ class StreamWatermark(Generic[Position]):
 
     def _deliver(self, message: _Message, deliveries: int | None) -> None:
         assert message.content is not None
+        payload, subject, id, meta, timestamp, size = message.content
         self.in_flow += 1
-        delivery = self._policy.submit(message, *message.content, deliveries)
+        delivery = self._policy.submit(message, payload, subject, id, meta, timestamp, size, deliveries)
         message.delivery = None if delivery.settled else delivery
 
     def _deliver_again(self, message: _Message) -> None:

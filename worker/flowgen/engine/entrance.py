@@ -3,6 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
+from operator import attrgetter
 from time import perf_counter, time_ns
 from typing import Any, Protocol
 
@@ -68,7 +69,7 @@ class MessageAck(Ack):
         self.size = size
         self.failure: Failure | None = None
         self.withdrawn = self.aborted = self.at_rest = self._abandoned = False
-        entrance.live[self] = None
+        entrance.live.add(self)
         entrance.unsettled += 1
         entrance.moving += 1
         entrance.bytes += size
@@ -139,7 +140,7 @@ class MessageAck(Ack):
         self._log_failure(self.failure)
         # Where order matters, the next delivery must not start beside an attempt that may yet land.
         if not (entrance.redelivers and entrance.window == 1):
-            self._report(self.failure)
+            self._settle(self.failure, runs_on=True)
 
     def _supervisor(self) -> Supervisor:
         return self._entrance.supervisor
@@ -150,18 +151,15 @@ class MessageAck(Ack):
         entrance.moving += -1 if resting else 1
         entrance.announce_change()
 
-    def _settle(self, failure: Failure | None) -> None:
+    def _settle(self, failure: Failure | None, runs_on: bool = False) -> None:
         entrance = self._entrance
-        del entrance.live[self]
-        entrance.moving -= 1
-        entrance.bytes -= self.size
-        self._event = None
+        if not runs_on:
+            entrance.live.remove(self)
+            entrance.moving -= 1
+            entrance.bytes -= self.size
+            self._event = None
         if failure is not None and self.failure is not None and not failure.permanent:
             failure = self.failure  # it timed out, which is why it was not retried
-        self._report(failure)
-
-    def _report(self, failure: Failure | None) -> None:
-        entrance = self._entrance
         on_settled, self._on_settled = self._on_settled, None
         was_settling, entrance._settling = entrance._settling, True
         try:
@@ -350,7 +348,7 @@ class Entrance(Window):
     def abort(self) -> None:
         self._blocked = True  # nothing that is submitted from now on reaches a task
         self._queue.clear()
-        for message in list(self.live):
+        for message in sorted(self.live, key=attrgetter("_began")):
             message.abort()
 
     def _is_waiting(self, message: MessageAck, event: Event) -> bool:

@@ -29,7 +29,7 @@ class Window(Outlet):
         super().__init__(context, supervisor)
         self.window = 1
         self.max_bytes: float = math.inf
-        self.live: dict[Ack, None] = {}  # in the flow, even if timed out
+        self.live: set[Ack] = set()  # in the flow, even if timed out
         self.bytes = 0
         self.moving = 0  # live, and not at rest in a buffer
         self.on_stopped: list[Callable[[], None]] = []  # told when no more may come for now

@@ -17,6 +17,6 @@ def uuid7() -> str:
         stamp = f"{now:012x}"
         _millisecond = now
         _prefix = f"{stamp[:8]}-{stamp[8:]}-7{noise[:3]}-{'89ab'[int(noise[3], 16) % 4]}{noise[4:7]}-"
-        _counter = int(noise[7:], 16) << 3
+        _counter = 1 << 48 | int(noise[7:], 16) << 3  # the leading 1 is cut off, and keeps the zeros after it
     _counter += 1
-    return f"{_prefix}{_counter:012x}"
+    return _prefix + hex(_counter)[3:]

@@ -60,12 +60,15 @@ class Partition:
         """Submits some fetched records, as far as there is room."""
         fetched, watermark, inlet = self.fetched, self.watermark, self._inlet
         topic, number = self.name
-        for _ in range(min(len(fetched), _RECORDS_PER_TURN)):
-            if watermark.full or not inlet.room:
+        room = 0.0  # in bytes; it is looked up again only when it seems used up
+        for _ in range(min(len(fetched), _RECORDS_PER_TURN, inlet.room)):
+            if watermark.full or (room <= 0 and (room := inlet.room_in_bytes) <= 0):
                 return
             record = fetched.popleft()
             offset, key, written = record.offset, record.key, record.timestamp
             headers = {name: _text(value) for name, value in record.headers} if record.headers else {}
+            size = len(record.value or b"")
+            room -= size
             watermark.submit(
                 offset + 1,
                 decode(record.value, headers),
@@ -73,6 +76,7 @@ class Partition:
                 f"{topic}-{number}-{offset}",
                 {"partition": number, "offset": offset, "key": _text(key), "headers": headers},
                 None if written is None or written < 0 else written * 1000,
+                size,
             )
 
     def stop(self) -> None:

@@ -2,10 +2,11 @@
 
 import asyncio
 from time import monotonic
+from typing import Any
 
 from flowgen.api import Inlet, Queue, Source, TaskContext
 from flowgen.errors import TransientError
-from flowgen.events.payloads import Bytes
+from flowgen.events.payloads import Bytes, Json, Payload
 from flowgen.tasks.nats import wire
 from flowgen.tasks.nats.config import NatsSubscriberConfig
 from flowgen.tasks.nats.consumer import Consumer
@@ -160,23 +161,22 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
                 self._held[key] = reply
                 if self._paused:
                     self._set_paused(False)
-                self._submit(key, subject, headers, body, size, 1 if deliveries == b"1" else int(deliveries))
+                payload, name = wire.decode(body), subject.decode(errors="replace")
+                if type(payload) is not Json:
+                    self._tell_of_raw_body(payload, name)
+                id, meta = _id_and_meta(headers) if headers else (None, None)
+                self._queue.submit(
+                    key, payload, name, id, meta, None, size, 1 if deliveries == b"1" else int(deliveries)
+                )
                 if len(self._held) == self._consumer.info["config"]["max_ack_pending"]:
                     self._set_paused(True)
         except Exception as error:  # it would end the client's reading for good
             inlet.crash(error)
 
-    def _submit(self, key: Place, subject: bytes, block: bytes, body: bytes, size: int, deliveries: int) -> None:
-        payload = wire.decode(body)
-        name = subject.decode(errors="replace")
+    def _tell_of_raw_body(self, payload: Payload, subject: str) -> None:
         if isinstance(payload, Bytes) and not self._told_of_raw_body:
             self._told_of_raw_body = True
-            self.log.warning("A message is not JSON, Avro or Arrow; such go on as text or bytes", subject=name)
-        if block and (headers := wire.read_headers(block)):
-            id, meta = headers.get("Nats-Msg-Id"), {"headers": headers}
-        else:
-            id = meta = None
-        self._queue.submit(key, payload, name, id, meta, None, size, deliveries)
+            self.log.warning("A message is not JSON, Avro or Arrow; such go on as text or bytes", subject=subject)
 
     def _hand_back(self, subject: bytes, reply: bytes, headers: bytes, body: bytes) -> None:
         if reply:
@@ -217,3 +217,8 @@ def _numbers(reply: bytes) -> list[bytes]:
     """From an ack subject: deliveries, stream sequence, consumer sequence, time stored, and messages still pending."""
     tokens = reply.split(b".")
     return tokens[4:] if len(tokens) == 9 else tokens[6:11]  # the longer form has a domain and an account
+
+
+def _id_and_meta(block: bytes) -> tuple[str | None, dict[str, Any] | None]:
+    headers = wire.read_headers(block)
+    return headers.get("Nats-Msg-Id"), {"headers": headers} if headers else None
