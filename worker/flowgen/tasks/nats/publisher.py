@@ -61,7 +61,8 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         if not link.up:
             raise TransientError("not connected to NATS")
         subject = self._fixed_subject or self._subject_of(event)
-        body = wire.encode(event.payload)
+        payload = event.payload
+        body = payload.json() if type(payload) is Json else wire.encode(payload)
         kept = self.context.kept
         id = (
             (kept and kept.get(event))

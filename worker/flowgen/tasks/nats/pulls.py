@@ -116,7 +116,10 @@ class Pulls:
             self._scheduled = self._loop.call_later(wait, self._top_up)
             return
         self.asked = max(self.asked, 0)
-        most = min(self._inlet.room, 2 * self._batch, self._fitting_in_bytes())
+        most = min(self._inlet.room, 2 * self._batch)
+        if self.asked and most - self.asked < self._least:
+            return
+        most = min(most, self._fitting_in_bytes())
         while (count := min(most - self.asked, self._batch)) >= (self._least if self.asked else 1):
             self._pull(1 if self._next_is_large else count)
 

@@ -78,7 +78,10 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
 
     def ack(self, key: Place, word: bytes = _ACK) -> None:
         if reply := self._held.pop(key, None):  # else it was handed back, or its consumer is gone
-            self._answer(reply, word)
+            if word or not self._link.up:
+                self._answer(reply, word)
+            else:
+                self._link.send(b"PUB " + reply + b" 0\r\n\r\n")
         if self._paused:
             self._set_paused(False)
 
@@ -150,7 +153,8 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
             pulls.received(size)
             if self._dozing is not None:
                 self._wake()
-            deliveries, sequence, _, stored_at, pending = _numbers(reply)
+            tokens = reply.split(b".")  # the longer form of an ack subject has a domain and an account
+            deliveries, sequence, _, stored_at, pending = tokens[4:] if len(tokens) == 9 else tokens[6:11]
             key = Place((sequence, stored_at))
             self._more_at_server = pending != b"0"
             if key in self._held:  # the server missed our progress acks, as in a restart
@@ -211,12 +215,6 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
     def _lost(self) -> None:
         if self._pulls is not None:
             self._pulls.fail("lost the connection to NATS")
-
-
-def _numbers(reply: bytes) -> list[bytes]:
-    """From an ack subject: deliveries, stream sequence, consumer sequence, time stored, and messages still pending."""
-    tokens = reply.split(b".")
-    return tokens[4:] if len(tokens) == 9 else tokens[6:11]  # the longer form has a domain and an account
 
 
 def _id_and_meta(block: bytes) -> tuple[str | None, dict[str, Any] | None]:

@@ -36,8 +36,6 @@ def decode(body: bytes) -> Payload:
 
 
 def encode(payload: Payload) -> bytes:
-    if type(payload) is Json:
-        return payload.json()
     if isinstance(payload, Bytes):
         return payload.content
     if isinstance(payload, Avro):

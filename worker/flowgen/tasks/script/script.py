@@ -76,7 +76,9 @@ class Script(Processor[ScriptConfig]):
         if lines:
             self._log_lines(lines)
         if len(emitted) == 1 and changed_meta is None:
-            return self._event(event, emitted[0], None)
+            text, address = emitted[0]
+            if text is not None and address is None:  # the usual case, in fewer calls
+                return self.output(event, Json(text=text), event.subject, event.id)
         return self._outputs(event, outcome)
 
     async def _process_on_thread(self, event: Event) -> Outputs:
