@@ -10,7 +10,7 @@ import os
 import random
 
 from flowgen.api import Deferred, Json, PermanentError, Processor, ProcessorConfig, TransientError
-from flowgen.observability.metrics import in_flight
+from flowgen.observability.running_flow import in_flight
 from flowgen.tasks.core.buffer import Buffer
 from flowgen.tasks.core.config import BufferConfig
 from tests.support.flows import eventually

@@ -13,7 +13,7 @@ import pytest
 from flowgen.api import Deferred
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.payloads import Json
-from flowgen.observability.metrics import in_flight
+from flowgen.observability.running_flow import in_flight
 from tests.support.flows import running
 
 ATTEMPTS = 3

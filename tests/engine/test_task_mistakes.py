@@ -202,7 +202,7 @@ async def test_a_retry_gets_its_progress_back_and_the_engine_then_forgets_it():
 async def test_a_backlog_that_raises_takes_no_other_metric_away(logs):
     async with running(CHAIN) as flow:
         flow["feed"].backlog = lambda: 1 / 0
-        families = {family.name: family for family in FlowMetrics(lambda: [flow.runner]).collect()}
+        families = {family.name: family for family in FlowMetrics(flow.worker.watched.values).collect()}
     assert families["flowgen_source_backlog"].samples == [] and families["flowgen_flow_ready"].samples
 
 

@@ -20,7 +20,7 @@ from flowgen.api.ordering import check_order
 from flowgen.api.replies import Replies
 from flowgen.api.retry import Retry
 from flowgen.api.schema_checks import check_json_schema, check_schema
-from flowgen.api.task import Batcher, Config, Outputs, Processor, Result, Source, Task
+from flowgen.api.task import Batcher, Config, Outputs, Processor, Result, ScheduleState, Source, Task
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.event import Event, Failure
 from flowgen.events.payloads import Arrow, Avro, Bytes, Json, Payload, Text
@@ -77,6 +77,7 @@ __all__ = [
     "Replies",
     "Result",
     "Retry",
+    "ScheduleState",
     "Settings",
     "Source",
     "SourceConfig",

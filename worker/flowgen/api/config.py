@@ -25,6 +25,7 @@ from flowgen.settings import (
 )
 
 MAX_DEPENDS_ON = 32
+_SECONDS_FOR_A_SERVICE = 300.0
 
 FieldPath = tuple[str | int, ...]
 TaskName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=63), VERBATIM]
@@ -163,6 +164,13 @@ class ProcessorConfig(TaskConfig):
 
     def keeps_order(self) -> bool:
         return self.order_by is not None or super().keeps_order()
+
+    def longest_attempt(self) -> float:
+        """For how many seconds it may work on an event with nothing to show, before the flow can count as stalled."""
+        for name in ("timeout", "query_timeout", "ack_timeout"):
+            if name in type(self).model_fields:
+                return float(getattr(self, name) or 0.0)
+        return _SECONDS_FOR_A_SERVICE if self.waits_on_service else 0.0
 
     def slots(self) -> int:
         return self.max_in_flight or (64 if self.waits_on_service else cpu_count())

@@ -19,6 +19,9 @@ from flowgen.store.resources import Resources
 Thing = TypeVar("Thing")
 
 TRACE_HEADERS = ("traceparent", "tracestate")
+# The reasons of problems that mean a lost service. While one lasts, the flow's health is `CannotConnect`.
+CANNOT_CONNECT = "CannotConnect"
+DISCONNECTED = "SourceDisconnected"
 
 
 class Shared:

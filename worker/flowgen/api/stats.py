@@ -1,25 +1,39 @@
-"""The plain counters that the engine keeps for each task. They are read only when metrics are scraped."""
+"""The plain counters that the engine keeps for each task. Metrics, health and the live view read them now and then."""
 
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Callable
+
+from flowgen.events.event import Event, Failure
 
 DURATION_BOUNDS = (0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0)
 SHORTEST = DURATION_BOUNDS[0]
+
+# Takes the task's input, the error, the number of the attempt, and whether another attempt follows.
+OnFailure = Callable[[Event, str, int, bool], None]
 
 
 class TaskStats:
     __slots__ = (
         "acked",
+        "cancelled",
         "dead_lettered",
         "dropped",
         "durations",
         "emitted",
         "failed",
+        "failed_transiently",
         "filtered",
+        "gap_messages",
+        "gaps",
         "last_error",
+        "last_failure",
+        "last_loss",
         "nacked",
+        "on_failure",
         "received",
         "refused",
+        "resolved",
         "retries",
         "seconds",
         "tokens",
@@ -27,12 +41,20 @@ class TaskStats:
 
     def __init__(self) -> None:
         self.received = self.emitted = self.filtered = self.failed = self.retries = 0
+        self.cancelled = 0  # events that ended with no outcome of their own, as in a restart
         self.acked = self.nacked = self.dropped = self.dead_lettered = 0  # source messages
+        self.failed_transiently = 0  # of `failed` or `nacked`
+        self.gaps = self.gap_messages = 0  # what the broker deleted before it was read
         self.refused: Counter[int] = Counter()  # requests turned away, by status
+        # Failures that it put an end to, as a handler or by a drop or a dead letter, by the task that had failed.
+        self.resolved: Counter[str] = Counter()
         self.tokens: Counter[tuple[str, str, str]] = Counter()  # by provider, model and kind
         self.durations = [0] * (len(DURATION_BOUNDS) + 1)
         self.seconds = 0.0
         self.last_error: str | None = None
+        self.last_failure: Failure | None = None  # of a source's message
+        self.last_loss: Failure | None = None  # of one that was dropped or became a dead letter
+        self.on_failure: OnFailure | None = None
 
     def observe(self, seconds: float) -> None:
         self.seconds += seconds

@@ -3,11 +3,12 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
+from dataclasses import dataclass
 from time import time_ns
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from flowgen.api.config import TaskConfig
-from flowgen.api.context import TaskContext
+from flowgen.api.context import DISCONNECTED, TaskContext
 from flowgen.api.deferred import Deferred
 from flowgen.api.inlet import Inlet
 from flowgen.events.event import Event
@@ -101,9 +102,23 @@ class Batcher(Task[Config]):
         """Raising fails the batch, as a task below it could."""
 
 
+@dataclass
+class ScheduleState:
+    """How a source that runs at set times is faring."""
+
+    due: float | None = None  # in Unix seconds, the time of the first run since its last success
+    period: float = 0.0  # the seconds from its latest run to the next
+    last_run_failed: bool = False
+
+
 class Source(Task[Config]):
     # Unacknowledged messages that it may hold. The engine adds enough to fill the buffers below.
     window: ClassVar[int] = 256
+    # Whether `run` calls `connected`. If not, it counts as connected once it has run for 5 s without an error.
+    tells_connection: ClassVar[bool] = False
+    # True while messages wait for it that it cannot get. If that lasts, the flow's health is `Stalled`.
+    is_starved = False
+    schedule: ScheduleState | None = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -124,3 +139,7 @@ class Source(Task[Config]):
     def backlog(self) -> int | None:
         """Messages that wait at the broker or are not yet acked, as last seen. None if the broker cannot tell."""
         return None
+
+    def connected(self) -> None:
+        """Says that its service has answered. It counts as disconnected again when `run` raises a transient error."""
+        self.context.recover(DISCONNECTED)

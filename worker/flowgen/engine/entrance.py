@@ -175,6 +175,8 @@ class MessageAck(Ack):
                     stats.acked += 1
                 else:
                     stats.nacked += 1
+                    stats.failed_transiently += not failure.permanent
+                    stats.last_failure = failure
                 on_settled(self)
             if entrance._on_room is not None:
                 entrance._on_room()
@@ -244,6 +246,8 @@ class Entrance(Window):
 
     def drop(self, what: str, failure: Failure) -> None:
         self.stats.dropped += 1
+        self.stats.resolved[failure.task] += 1
+        self.stats.last_loss = failure
         self.gave_up = True
         self.context.log.error(f"Gave up on {what}", failed_task=failure.task, error=failure.message)
 

@@ -180,8 +180,12 @@ class Node(Outlet, ABC):
         return failed
 
     def record_failure(self, event: Event, failure: Failure, error: Exception, attempts: int) -> None:
-        self.stats.failed += 1
-        self.stats.last_error = failure.message
+        stats = self.stats
+        stats.failed += 1
+        stats.failed_transiently += not failure.permanent
+        stats.last_error = failure.message
+        if stats.on_failure is not None:
+            stats.on_failure(event, failure.message, attempts, False)
         self.context.log.error(
             "Task failed",
             error=failure.message,

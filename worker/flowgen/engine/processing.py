@@ -179,6 +179,7 @@ class Job:
         self._end(None)
         if event.failure is not None and (output is None or output.failure is None):
             event.ack.forgive(event.failure)
+            node.stats.resolved[event.failure.task] += 1
         if output is None:
             node.stats.filtered += not self.emitted
             event.ack.release()
@@ -204,7 +205,9 @@ class Job:
             asked = min(error.retry_after, LONGEST_WAIT) if isinstance(error, TransientError) else 0.0
             wait = max(retry.wait_after(self.attempts), asked)
             node.stats.retries += 1
-            node.stats.last_error = describe(error)
+            node.stats.last_error = cause = describe(error)
+            if node.stats.on_failure is not None:
+                node.stats.on_failure(self.event, cause, self.attempts, True)
             node.context.log.warning("Retrying", error=describe(error), attempt=self.attempts, wait=f"{wait:.2f}s")
             self.attempts += 1
             self.waits = True
@@ -214,6 +217,7 @@ class Job:
         """For an event whose source no longer waits for it. No handler sees it, since it has not had all its tries."""
         if not self.ended:
             self._cancel()
+            self.node.stats.cancelled += 1
             self._end(TransientError(why))
             self.event.ack.fail(Failure(self.node.context.name, why, permanent=False, alone=False))
             self.event.ack.release()
@@ -221,6 +225,7 @@ class Job:
 
     def abort(self) -> None:
         self._cancel()
+        self.node.stats.cancelled += 1
         self._end(TransientError("the flow stopped"))
 
     def taken(self) -> None:

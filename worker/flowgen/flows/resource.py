@@ -30,6 +30,8 @@ CREDENTIALS_DIRECTORY = "/etc/flowgen/credentials"
 # In a pod, the name of the ConfigMap that takes its report.
 STATUS_VARIABLE = "FLOWGEN_STATUS_CONFIGMAP"
 MOST_PROBLEMS = 10
+SECONDS_BETWEEN_BACKLOGS = 30.0
+SECONDS_BETWEEN_SUCCESSES = 600.0
 # A Flow's name is also its Service's.
 NAME_PATTERN = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
 MAX_NAME_LENGTH = 63
@@ -170,10 +172,27 @@ class ReportedProblem(BaseModel, frozen=True, defer_build=True):
 
 
 class PodReport(BaseModel, frozen=True, defer_build=True):
-    """What a worker tells the operator."""
+    """What a worker tells the operator. Older workers send only `problems`, and no report while they have none."""
 
     version: Literal[1] = 1
     problems: list[ReportedProblem] = Field(max_length=MOST_PROBLEMS)
+    # Why the flow is not delivering: Failing, DeadLettering, Stalled or CannotConnect. None while it is healthy.
+    unhealthy: ReportedProblem | None = None
+    # Of the whole flow, so each replica sees about the same. None if it cannot be measured.
+    backlog: int | None = Field(None, ge=0, lt=2**63)
+    # By how much the backlog swings in the ordinary course of work.
+    backlog_noise: int = Field(0, ge=0)
+    # In Unix seconds. None until this container has delivered a message.
+    last_success: int | None = Field(None, ge=0, lt=2**35)
+    # Whether that success was a scheduled run, which the status shows at once.
+    scheduled: bool = False
+
+
+def backlog_has_moved(old: int | None, new: int | None, noise: int = 0) -> bool:
+    """Whether it has halved or doubled, appeared or gone, which is worth a write."""
+    if old is None or new is None:
+        return old != new
+    return abs(new - old) > noise and max(old, new) >= 2 * min(old, new)
 
 
 class Condition(KubernetesSettings):

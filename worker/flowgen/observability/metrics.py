@@ -2,21 +2,15 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from flowgen.api.config import SourceConfig
-from flowgen.api.context import FlowContext
 from flowgen.api.stats import DURATION_BOUNDS
-from flowgen.api.task import Source
-from flowgen.delivery.inlet import SourceInlet
-from flowgen.engine.batching import BatchNode
-from flowgen.engine.entrance import Entrance
-from flowgen.engine.graph import Graph, Step
-from flowgen.engine.nodes import Node, Outlet
-from flowgen.errors import describe
+from flowgen.engine.graph import Step
+from flowgen.observability.running_flow import RunningFlow, backlog_of, copies_of, in_flight, is_connected
+from flowgen.observability.watched_flow import WatchedFlow
 
 _LABELS = ["flow", "task", "task_type"]
 _COUNTERS = {
@@ -28,31 +22,14 @@ _COUNTERS = {
 }
 
 
-class RunningFlow(Protocol):
-    context: FlowContext
-    steps: list[Step]
-    graphs: list[Graph[SourceInlet]]
-    ready: bool
-    restarts: int
-
-    @property
-    def leading(self) -> bool | None: ...
-
-
-def in_flight(outlet: Outlet | None) -> int:
-    if isinstance(outlet, Entrance):
-        return outlet.unsettled
-    if isinstance(outlet, BatchNode):
-        return outlet.holding
-    return outlet.slots - outlet.free if isinstance(outlet, Node) else 0
-
-
 class FlowMetrics(Collector):
-    def __init__(self, flows: Callable[[], Iterable[RunningFlow]]) -> None:
+    def __init__(self, flows: Callable[[], Iterable[WatchedFlow]]) -> None:
         self._flows = flows
 
     def collect(self) -> Iterator[Metric]:
-        flows = list(self._flows())
+        watched = list(self._flows())
+        flows = [flow.running for flow in watched if flow.running is not None]
+        yield from _health_metrics(watched)
         yield from _task_metrics(flows)
         yield from _source_metrics(flows)
         ready = GaugeMetricFamily("flowgen_flow_ready", "1 while the flow is taking events.", labels=["flow"])
@@ -110,6 +87,20 @@ def _source_metrics(flows: Sequence[RunningFlow]) -> Iterator[Metric]:
     backlog = GaugeMetricFamily(
         "flowgen_source_backlog", "Messages that wait at the broker or are not yet acknowledged.", labels=_LABELS
     )
+    gaps = CounterMetricFamily(
+        "flowgen_source_gaps", "Times that the source found messages deleted before it had read them.", labels=_LABELS
+    )
+    missed = CounterMetricFamily(
+        "flowgen_source_gap_messages", "The most messages that those gaps can have held.", labels=_LABELS
+    )
+    connected = GaugeMetricFamily(
+        "flowgen_source_connected", "0 while the source has lost its service, and else 1.", labels=_LABELS
+    )
+    due = GaugeMetricFamily(
+        "flowgen_schedule_due_timestamp_seconds",
+        "The scheduled time of the first run since the last successful one.",
+        labels=_LABELS,
+    )
     for flow, _, step, labels in _steps(flows):
         if not isinstance(step.config, SourceConfig):
             continue
@@ -119,17 +110,32 @@ def _source_metrics(flows: Sequence[RunningFlow]) -> Iterator[Metric]:
         dead_lettered.add_metric(labels, step.stats.dead_lettered)
         for status, count in step.stats.refused.items():
             refused.add_metric([*labels, str(status)], count)
-        copies = [source for graph in flow.graphs for source, _ in graph.sources if source.config is step.config]
-        if known := [waiting for source in copies if (waiting := _backlog_of(source)) is not None]:
-            backlog.add_metric(labels, max(known))
-    yield from (messages, dropped, dead_lettered, refused, backlog)
+        gaps.add_metric(labels, step.stats.gaps)
+        missed.add_metric(labels, step.stats.gap_messages)
+        if (waiting := backlog_of(flow, step)) is not None:
+            backlog.add_metric(labels, waiting)
+        connected.add_metric(labels, is_connected(flow, step))
+        for source, inlet in copies_of(flow, step):
+            if source.schedule and source.schedule.due is not None and not inlet.exhausted:
+                due.add_metric(labels, source.schedule.due)
+    yield from (messages, dropped, dead_lettered, refused, gaps, missed, backlog, connected, due)
 
 
-def _backlog_of(source: Source[Any]) -> int | None:
-    """One source's mistake must not take all metrics away."""
-    try:
-        backlog = source.backlog()
-        return None if backlog is None else int(backlog)
-    except Exception as error:
-        source.log.warning("The source could not tell its backlog", error=describe(error))
-        return None
+def _health_metrics(flows: Sequence[WatchedFlow]) -> Iterator[Metric]:
+    healthy = GaugeMetricFamily("flowgen_flow_healthy", "1 while the flow is delivering, or idle.", labels=["flow"])
+    reasons = GaugeMetricFamily(
+        "flowgen_flow_unhealthy_reason",
+        "1 for why the flow is not healthy, and the task at fault. It is absent for a healthy flow.",
+        labels=["flow", "reason", "task"],
+    )
+    last_success = GaugeMetricFamily(
+        "flowgen_flow_last_success_timestamp_seconds", "When this worker last delivered a message.", labels=["flow"]
+    )
+    for flow in flows:
+        health = flow.health
+        healthy.add_metric([flow.name], health.verdict is None)
+        if health.verdict is not None:
+            reasons.add_metric([flow.name, health.verdict.reason, health.verdict.task], 1)
+        if health.last_success is not None:
+            last_success.add_metric([flow.name], health.last_success)
+    yield from (healthy, reasons, last_success)

@@ -7,7 +7,7 @@ from flowgen.api.config import SourceConfig
 from flowgen.engine.batching import BatchNode
 from flowgen.engine.graph import Step
 from flowgen.engine.nodes import Node
-from flowgen.observability.metrics import RunningFlow, in_flight
+from flowgen.observability.running_flow import RunningFlow, in_flight
 
 _SECONDS_BETWEEN_READINGS = 0.5
 # With nothing waiting anywhere, a task is still the limit if it fills its slots, or takes this much of the one thread.

@@ -41,6 +41,11 @@ class Election:
     def leading(self) -> bool:
         return self._keeping is not None and not self._keeping.done()
 
+    @property
+    def leader(self) -> str | None:
+        """The worker for which this one stands by."""
+        return self._waiting_for
+
     async def lead(self, elected: list[tuple[Source[Any], SourceInlet]], pull: Pull) -> None:
         """Returns when the sources have finished. Cancelling it stops them, but keeps the lease while they drain."""
         while True:

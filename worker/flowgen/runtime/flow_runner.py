@@ -9,7 +9,7 @@ from typing import Any
 import structlog
 
 from flowgen.api import FlowContext, Source, Task
-from flowgen.api.context import Problem
+from flowgen.api.context import CANNOT_CONNECT, Problem
 from flowgen.api.retry import reconnect_wait
 from flowgen.delivery.inlet import SourceInlet, build_graph
 from flowgen.engine.graph import Graph, Step
@@ -33,6 +33,7 @@ class FlowRunner:
         self.graphs: list[Graph[SourceInlet]] = []
         self.ready = False
         self.restarts = 0
+        self.last_death: str | None = None
         self.all_acked = True
         self._settings = settings
         self._shutdown_timeout = settings.shutdown_timeout or shutdown_timeout
@@ -44,6 +45,14 @@ class FlowRunner:
     def leading(self) -> bool | None:
         """None when no source of the flow is elected."""
         return None if self._election is None else self._election.leading
+
+    @property
+    def leader(self) -> str | None:
+        return None if self._election is None else self._election.leader
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping.is_set()
 
     def stop(self) -> None:
         self.ready = False
@@ -62,7 +71,8 @@ class FlowRunner:
                     raise
                 self.restarts += 1
                 deaths = 1 if time.monotonic() - began > _STEADY_SECONDS else deaths + 1
-                self.context.problems[_DIED] = Problem(*_DIED, describe(error))
+                self.last_death = describe(error)
+                self.context.problems[_DIED] = Problem(*_DIED, self.last_death)
                 cause = error.__cause__ or error
                 trace = None if isinstance(cause, FlowgenError) else cause
                 self._log.error("Restarting the flow", error=describe(error), exc_info=trace)
@@ -160,7 +170,7 @@ class _TaskDied(FlowgenError):
 
 async def _start(task: Task[Any]) -> None:
     try:
-        await until_it_works(task.start, task.context, "CannotConnect")
+        await until_it_works(task.start, task.context, CANNOT_CONNECT)
     except PermanentError as error:
         raise PermanentError(f"task '{task.name}': {error}") from None
 

@@ -5,13 +5,13 @@ import time
 from typing import Any
 
 from flowgen.api import Source
+from flowgen.api.context import DISCONNECTED
 from flowgen.api.retry import reconnect_wait
 from flowgen.delivery.inlet import SourceInlet
 from flowgen.errors import describe, is_transient
 
-# A source that has run this long since its last error counts as recovered.
+# After this long with no error, the waits between attempts start again from the shortest.
 _STEADY_SECONDS = 5.0
-_DISCONNECTED = "SourceDisconnected"
 
 
 async def pull(source: Source[Any], inlet: SourceInlet) -> None:
@@ -22,19 +22,23 @@ async def pull(source: Source[Any], inlet: SourceInlet) -> None:
     try:
         while True:
             began = time.monotonic()
-            steady = loop.call_later(_STEADY_SECONDS, source.context.recover, _DISCONNECTED)
+            steady = None if source.tells_connection else loop.call_later(_STEADY_SECONDS, source.connected)
             try:
                 await source.run(inlet)
                 return
             except Exception as error:
                 if not is_transient(error):
                     raise
-                source.context.report(_DISCONNECTED, describe(error))
+                source.context.report(DISCONNECTED, describe(error))
             finally:
-                steady.cancel()
+                if steady is not None:
+                    steady.cancel()
             failures = 1 if time.monotonic() - began > _STEADY_SECONDS else failures + 1
             await asyncio.sleep(reconnect_wait(failures))
     finally:
+        # A source that stands by, or has finished, needs no connection.
+        source.context.flow.problems.pop((source.name, DISCONNECTED), None)
+        source.is_starved = False
         inlet.set_paused(False)
         inlet.set_exhausted(True)
 

@@ -18,6 +18,7 @@ from flowgen.engine.graph import Step
 from flowgen.errors import FlowgenError, describe, is_transient, missing_extra
 from flowgen.flows.app_config import AppConfig
 from flowgen.flows.loading import LoadedFlow, Loader
+from flowgen.observability.watched_flow import WatchedFlow, keep_looking
 from flowgen.runtime.flow_runner import FlowRunner
 from flowgen.runtime.reporting import reporting
 from flowgen.runtime.waiting import all_of, first_of
@@ -49,6 +50,7 @@ class Worker:
         """`new_loader` checks the flows of `flows.cache`; without it, only `flows` run."""
         self.app = app
         self.runners: dict[str, FlowRunner] = {}
+        self.watched: dict[str, WatchedFlow] = {}
         self.shared = Shared()
         self.health: HealthListener | None = None
         self.on_health_port: Callable[[int], None] = lambda port: None
@@ -60,10 +62,8 @@ class Worker:
         self._stored_resources = self._stored_files("resources")
         self._stored_flows = self._follow_stored_flows(new_loader)
         self._was_ready = False
+        self._all_started = True
         self._all_acked = True
-        self._store_problems: dict[str, str] = {}
-        self._finished: set[str] = set()
-        self._failed: dict[str, str] = {}
         self._stopping = asyncio.Event()
         self._log = structlog.get_logger()
 
@@ -82,12 +82,10 @@ class Worker:
             if self._stored_flows.obstacle:
                 found.append(f"stored flows: {self._stored_flows.obstacle}")
         for flow in flows:
-            runner = self.runners.get(flow.identity)
-            if flow.identity in self._failed:
-                found.append(f"{flow.name}: {self._failed[flow.identity]}")
-            elif flow.identity in self._store_problems:
-                found.append(f"{flow.name}: {self._store_problems[flow.identity]}")
-            elif flow.identity not in self._finished and not (runner and runner.ready):
+            runner, watched = self.runners.get(flow.identity), self.watched.get(flow.identity)
+            if cause := watched and (watched.start_error or watched.store_problem):
+                found.append(f"{flow.name}: {cause}")
+            elif not (watched and watched.finished) and not (runner and runner.ready):
                 problems = runner.context.problems.values() if runner else ()
                 found += [f"{flow.name}/{task}: {message}" for task, _, message in problems] or [
                     f"{flow.name}: starting"
@@ -97,57 +95,62 @@ class Worker:
 
     def problems(self) -> list[Problem]:
         """What is wrong, whether or not the worker is ready."""
-        return [
-            *(Problem("", "CannotStart", f"The flow cannot start: {cause}") for cause in self._failed.values()),
-            *(Problem("", "StoreUnavailable", f"The flow {cause}") for cause in self._store_problems.values()),
-            *(problem for runner in self.runners.values() for problem in runner.context.problems.values()),
-        ]
+        found = [problem for runner in self.runners.values() for problem in runner.context.problems.values()]
+        for flow in self.watched.values():
+            if flow.start_error is not None:
+                found.append(Problem("", "CannotStart", f"The flow cannot start: {flow.start_error}"))
+            if flow.store_problem is not None:
+                found.append(Problem("", "StoreUnavailable", f"The flow {flow.store_problem}"))
+        return found
 
     async def run(self) -> bool:
         """Runs until every flow has finished, or until `stop`. Returns whether everything was acked."""
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
         try:
             await self._start_health()
-            async with reporting(self.problems, self.obstacles):
-                await first_of(self._run_flows(), self._relay_stop())
+            async with reporting(self.problems, self.obstacles, self.watched.values):
+                await first_of(self._run_flows(), self._relay_stop(), keep_looking(self.watched.values))
         finally:
             await first_of(self._close(), asyncio.sleep(_SECONDS_TO_CLOSE))
-        return not self._failed and self._all_acked and all(runner.all_acked for runner in self.runners.values())
+        return self._all_started and self._all_acked and all(runner.all_acked for runner in self.runners.values())
 
     async def _run_flows(self) -> None:
         # Names label metrics, so two flows that share one are told apart by their identities.
         names = collections.Counter(flow.name for flow in self._flows)
         work = [self._run_flow(flow, flow.name if names[flow.name] == 1 else flow.identity) for flow in self._flows]
         await all_of([*work, self._stored_flows.run(self._stopping)] if self._stored_flows else work)
-        if self.app.stay_up and not self._failed:
+        if self.app.stay_up and self._all_started:
             await self._stopping.wait()
 
     async def _run_flow(self, flow: LoadedFlow, name: str) -> None:
+        watched = self.watched[flow.identity] = WatchedFlow(name)
         try:
-            await self._run_until(flow, name, asyncio.Event())
-            self._finished.add(flow.identity)
+            await self._run_until(flow, watched, asyncio.Event())
+            watched.finished = True
         except Exception as error:
-            self._failed[flow.identity] = describe(error)
+            watched.start_error, self._all_started = describe(error), False
             trace = None if isinstance(error, FlowgenError) else error
             self._log.error("The flow cannot start", flow=name, error=describe(error), exc_info=trace)
 
     async def _run_stored_flow(self, flow: LoadedFlow, name: str, replaced: asyncio.Event) -> None:
+        watched = self.watched[flow.identity] = WatchedFlow(name)
         try:
-            await self._run_until(flow, name, replaced)
+            await self._run_until(flow, watched, replaced)
         finally:
+            del self.watched[flow.identity]
             if runner := self.runners.pop(flow.identity, None):
                 self._all_acked &= runner.all_acked or not self._stopping.is_set()
 
-    async def _run_until(self, flow: LoadedFlow, name: str, replaced: asyncio.Event) -> None:
+    async def _run_until(self, flow: LoadedFlow, watched: WatchedFlow, replaced: asyncio.Event) -> None:
         opened: list[FlowState] = []
 
         async def open_store() -> None:
-            opened.append(await self._open_store(flow, name))
+            opened.append(await self._open_store(flow, watched))
 
         await first_of(open_store(), self._stopping.wait(), replaced.wait())
         if not opened or self._stopping.is_set() or replaced.is_set():
             return
-        runner = self.runners[flow.identity] = self._runner(flow, name, opened[0])
+        runner = watched.running = self.runners[flow.identity] = self._runner(flow, watched.name, opened[0])
 
         async def stop_when_replaced() -> None:
             await replaced.wait()
@@ -160,7 +163,7 @@ class Worker:
             relay.cancel()
             await runner.context.per_flow.close()
 
-    async def _open_store(self, flow: LoadedFlow, name: str) -> FlowState:
+    async def _open_store(self, flow: LoadedFlow, watched: WatchedFlow) -> FlowState:
         """Tries for ever: to go on in memory would repeat work, and let every replica lead."""
         failures = itertools.count(1)
         try:
@@ -173,12 +176,12 @@ class Worker:
                     if not is_transient(error):
                         raise
                     problem = f"cannot open the store: {describe(error)}"
-                    if self._store_problems.get(flow.identity) != problem:
-                        self._store_problems[flow.identity] = problem
-                        self._log.warning("Waiting for the store", flow=name, error=describe(error))
+                    if watched.store_problem != problem:
+                        watched.store_problem = problem
+                        self._log.warning("Waiting for the store", flow=watched.name, error=describe(error))
                 await asyncio.sleep(reconnect_wait(next(failures)))
         finally:
-            self._store_problems.pop(flow.identity, None)
+            watched.store_problem = None
 
     def _stored_files(self, section: str) -> "NatsFiles | None":
         if (settings := getattr(self.app, section).stored) is None:
@@ -249,9 +252,9 @@ class Worker:
         from flowgen.serving.health import HealthListener
 
         registry = prometheus_client.CollectorRegistry()
-        registry.register(FlowMetrics(self.runners.values))
+        registry.register(FlowMetrics(self.watched.values))
         prometheus_client.ProcessCollector(registry=registry)
-        self.health = HealthListener(self.obstacles, registry, self.runners.values)
+        self.health = HealthListener(self.obstacles, registry, self.watched.values)
         await self.health.start(self.app.host, self.app.health.port)
         self.on_health_port(self.health.port)
 

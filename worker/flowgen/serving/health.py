@@ -7,7 +7,7 @@ import structlog
 from aiohttp import web
 
 from flowgen.errors import PermanentError
-from flowgen.observability.metrics import RunningFlow
+from flowgen.observability.watched_flow import WatchedFlow
 from flowgen.serving.connections import Site
 from flowgen.serving.live_view import LiveView
 
@@ -19,7 +19,7 @@ class HealthListener:
         self,
         obstacles: Callable[[], list[str]],
         registry: prometheus_client.CollectorRegistry,
-        flows: Callable[[], Iterable[RunningFlow]],
+        flows: Callable[[], Iterable[WatchedFlow]],
     ) -> None:
         self.port = 0
         self._obstacles = obstacles

@@ -11,8 +11,9 @@ from flowgen.clients.loopback import is_loopback
 from flowgen.errors import did_you_mean
 from flowgen.events import json_codec
 from flowgen.observability import taps
-from flowgen.observability.metrics import RunningFlow
 from flowgen.observability.overview import Overview
+from flowgen.observability.running_flow import RunningFlow
+from flowgen.observability.watched_flow import WatchedFlow
 
 SECONDS_BETWEEN_SAMPLES = 0.2
 MAX_TAPS = 16
@@ -29,14 +30,17 @@ _HEADERS = {
 
 
 class LiveView:
-    def __init__(self, app: web.Application, flows: Callable[[], Iterable[RunningFlow]]) -> None:
-        self._flows = flows
+    def __init__(self, app: web.Application, flows: Callable[[], Iterable[WatchedFlow]]) -> None:
+        self._watched = flows
         self._overviews: dict[str, Overview] = {}
         self._taps = 0
         for path in _FILES:
             app.router.add_get(path, self._file)
         app.router.add_get("/ui/state", self._state)
         app.router.add_get("/ui/tap", self._tap, allow_head=False)
+
+    def _flows(self) -> list[RunningFlow]:
+        return [flow.running for flow in self._watched() if flow.running is not None]
 
     async def _file(self, request: web.Request) -> web.Response:
         name, kind = _FILES[request.path]

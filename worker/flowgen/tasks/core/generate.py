@@ -2,14 +2,15 @@
 
 import asyncio
 import copy
+import math
 import time
 from collections import deque
 from typing import Any
 
-from flowgen.api import Cursor, Delivery, Inlet, Source, TaskContext
+from flowgen.api import Cursor, Delivery, Inlet, ScheduleState, Source, TaskContext
 from flowgen.events.payloads import Json
 from flowgen.tasks.core.config import GenerateConfig
-from flowgen.tasks.core.schedules import Schedule, schedule_of
+from flowgen.tasks.core.schedules import schedule_of
 
 # Sleeps run on a clock that stops with a suspended laptop and ignores corrections, so they are kept short.
 _LONGEST_SLEEP = 10.0
@@ -18,7 +19,9 @@ _LONGEST_SLEEP = 10.0
 class _Progress:
     """The runs of one term. The stored time moves past a run only once it and all before it have settled."""
 
-    def __init__(self, cursor: Cursor, incarnation: str, last: float, count: int) -> None:
+    def __init__(self, cursor: Cursor, incarnation: str, last: float, count: int, state: ScheduleState) -> None:
+        self.next_due: float | None = None
+        self._state = state
         self.last = last
         self.count = count
         self.open = 0
@@ -37,7 +40,9 @@ class _Progress:
         self.open -= 1
         if run.aborted:  # the next worker makes this run again
             return
+        self._state.last_run_failed = run.failure is not None
         if run.failure is None:
+            self._state.due = self.next_due
             self.count += 1
             self.failures_in_a_row = 0
         else:
@@ -55,16 +60,23 @@ class Generate(Source[GenerateConfig]):
         super().__init__(config, context)
         self._scheduled = bool(config.interval or config.cron)
         self._recount = config.allow_rerun
+        # It outlives a restart of the flow, which does not make a failed run good.
+        self.schedule = self._state = context.flow.per_flow.get(ScheduleState, key=self.name)
 
     async def run(self, inlet: Inlet) -> None:
         progress = await self._resume(inlet)
         schedule = schedule_of(self.config)
         due = schedule.first(progress.last, time.time())
         while due is not None and await self._wants_another(inlet, progress):
+            if self._scheduled and not progress.open and not self._state.last_run_failed:
+                self._state.due = due
             while (wait := due - time.time()) > 0:
                 await asyncio.sleep(min(wait, _LONGEST_SLEEP))
             await inlet.wait_for_room()
-            payload = Json(self._data(due, schedule, progress))
+            following = copy.copy(schedule).after(due, due)
+            if self._scheduled:
+                progress.next_due, self._state.period = following, math.inf if following is None else following - due
+            payload = Json(self._data(due, following, progress))
             progress.open += 1
             run = inlet.submit(payload, progress.settled, tag=due, timeout=self.config.ack_timeout)
             progress.started(run)
@@ -77,11 +89,11 @@ class Generate(Source[GenerateConfig]):
         stored, incarnation = cursor.position, self.context.flow.incarnation
         recount, self._recount = self._recount, False
         if stored and stored["incarnation"] == incarnation:
-            progress = _Progress(cursor, incarnation, stored["last"], 0 if recount else stored["count"])
+            progress = _Progress(cursor, incarnation, stored["last"], 0 if recount else stored["count"], self._state)
             if self.config.count and progress.count >= self.config.count:
                 self.log.info("All counted runs are already done; allow_rerun would repeat them", count=progress.count)
             return progress
-        progress = _Progress(cursor, incarnation, time.time(), 0)
+        progress = _Progress(cursor, incarnation, time.time(), 0, self._state)
         if self._scheduled:
             self.log.info("No earlier run is stored, so the schedule starts now")
             progress.save()
@@ -112,12 +124,12 @@ class Generate(Source[GenerateConfig]):
             await asyncio.sleep(retry.wait_after(progress.failures_in_a_row))
         return True
 
-    def _data(self, due: float, schedule: Schedule, progress: _Progress) -> Any:
+    def _data(self, due: float, following: float | None, progress: _Progress) -> Any:
         payload = self.config.payload
         if not isinstance(payload, dict):
             return payload
         info = {"last_run_time": int(due)}
         is_last = progress.count + progress.open + 1 == self.config.count
-        if not is_last and (following := copy.copy(schedule).after(due, due)) is not None:
+        if not is_last and following is not None:
             info["next_run_time"] = int(following)
         return {**payload, "system_info": info}
