@@ -22,6 +22,7 @@ from flowgen.tasks.kafka.clients import end_tasks
 from flowgen.tasks.kafka.config import KafkaSubscribeConfig
 from flowgen.tasks.kafka.keys import partition_of
 from flowgen.tasks.kafka.login import Login
+from tests.health.support import metric
 from tests.support.flows import REPOSITORY, WorkerProcess, eventually, running
 from tests.support.kafka import KEY_PASSWORD, PASSWORDS
 from tools.processes import freeze, thaw
@@ -212,6 +213,7 @@ class TestSubscribing:
         async with running([subscribe(kafka, topic), SINK]) as flow:
             await eventually(lambda: flow["sink"].data == [6, 7, 8, 9])
             assert "Offsets 0 to 5 of partition 0" in problems(flow)
+            assert metric(flow, "flowgen_source_gap_messages_total") == 6
 
     async def test_an_offset_past_the_end_goes_on_at_start_offset(self, kafka):
         topic = await kafka.topic()
@@ -486,6 +488,32 @@ async def test_both_tasks_ride_out_a_restart_and_reconnect_with_rotated_credenti
         assert problems(writer) == ""
     assert sorted(int(each.value) for each in await kafka.records(target)) == list(range(100))
     assert "s3cret" not in str(logs)
+
+
+async def test_a_silent_broker_shows_in_health_and_recovery_waits_until_reading_resumes(kafka, logs):
+    topics = [await kafka.topic(), await kafka.topic()]
+    async with (
+        running([subscribe(kafka, topics[0]), SINK], identity="brief") as brief,
+        running([subscribe(kafka, topics[1], session_timeout="60s"), SINK], identity="long") as long,
+    ):
+
+        def show(**values):
+            return all(
+                metric(flow, f"flowgen_{name}") == value for flow in (brief, long) for name, value in values.items()
+            )
+
+        await eventually(lambda: show(source_backlog=0, source_connected=1))
+        freeze(kafka.process.pid)
+        try:
+            await eventually(lambda: show(flow_healthy=0), 30)
+            assert show(source_backlog=None, source_connected=0, flow_ready=1)
+            assert metric(long, "flowgen_flow_unhealthy_reason", reason="CannotConnect")
+            assert "Recovered" not in [entry["event"] for entry in logs]
+        finally:
+            thaw(kafka.process.pid)
+        await eventually(lambda: show(flow_healthy=1, source_backlog=0, source_connected=1), 60)
+    said = [entry["event"] for entry in logs if entry.get("flow") == "brief"]
+    assert said[said.index("Recovered") - 1] == "Reading partitions"
 
 
 async def test_the_examples_run(kafka, tmp_path):

@@ -13,7 +13,7 @@ from flowgen.api.config import (
     SourceConfig,
     TaskConfig,
 )
-from flowgen.api.context import FlowContext, IdempotencyKey, Outcome, Staged, TaskContext
+from flowgen.api.context import CANNOT_CONNECT, FlowContext, IdempotencyKey, Outcome, Staged, TaskContext
 from flowgen.api.deferred import Deferred
 from flowgen.api.inlet import Acknowledger, Cursor, Delivery, Inlet, Queue, Watermark
 from flowgen.api.ordering import check_order
@@ -40,6 +40,7 @@ from flowgen.settings import (
 )
 
 __all__ = [
+    "CANNOT_CONNECT",
     "PER_EVENT",
     "VERBATIM",
     "Acknowledger",

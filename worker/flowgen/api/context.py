@@ -1,5 +1,7 @@
 """What a task is given: its flow's state and resources, shared connections, a log, and a way to report trouble."""
 
+import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -8,6 +10,7 @@ import structlog
 from structlog.typing import FilteringBoundLogger
 
 from flowgen.api.callers import Caller
+from flowgen.api.repeats import Repeats
 from flowgen.api.stats import TaskStats
 from flowgen.clients.credentials import Credentials
 from flowgen.errors import describe
@@ -22,6 +25,8 @@ TRACE_HEADERS = ("traceparent", "tracestate")
 # The reasons of problems that mean a lost service. While one lasts, the flow's health is `CannotConnect`.
 CANNOT_CONNECT = "CannotConnect"
 DISCONNECTED = "SourceDisconnected"
+_GAP = "OffsetGap"
+_SECONDS_TO_SHOW_A_GAP = 3600.0
 
 
 class Shared:
@@ -121,6 +126,9 @@ class TaskContext:
         self.log: FilteringBoundLogger = structlog.get_logger().bind(
             flow=flow.name, task=name, task_type=origin.task_type
         )
+        self._repeats = flow.per_flow.get(Repeats, lambda: Repeats(self.log, self.stats), key=name)
+        self._unlogged: set[str] = set()  # problems that came so often that they were only counted
+        self._gap_timers: dict[str, asyncio.TimerHandle] = {}
         # What `progress` has made, which a task may also just look up. An entry goes when its event leaves the task.
         self.kept: dict[Event, Any] = {}
 
@@ -165,13 +173,29 @@ class TaskContext:
         values = ((name, carrier.get(name)) for name in TRACE_HEADERS)
         return {name: text for name, text in values if isinstance(text, str) and text.isascii() and text.isprintable()}
 
+    def log_failure(self, text: str, error: str, level: int = logging.ERROR, **fields: Any) -> None:
+        """For trouble that may strike every event. After the first few with one cause, it logs counts."""
+        self._repeats.log(level, text, error, error=error, **fields)
+
     def report(self, reason: str, message: str, part: str = "") -> None:
         """Shows a problem until `recover`. `part` tells apart, say, partitions. Saying the same again logs nothing."""
-        problem = Problem(self.name, reason, message)
-        if self.flow.problems.get((self.name, reason + part)) != problem:
+        problem, before = Problem(self.name, reason, message), self.flow.problems.get((self.name, reason + part))
+        if before != problem:
             self.flow.problems[self.name, reason + part] = problem
-            self.log.warning(message, reason=reason)
+            if self._repeats.log(logging.WARNING, reason, message, event=message, reason=reason):
+                self._unlogged.discard(reason + part)
+            elif before is None:
+                self._unlogged.add(reason + part)
 
     def recover(self, reason: str, part: str = "") -> None:
-        if self.flow.problems.pop((self.name, reason + part), None):
+        if self.flow.problems.pop((self.name, reason + part), None) and reason + part not in self._unlogged:
             self.log.info("Recovered", reason=reason)
+
+    def report_gap(self, message: str, messages: int = 0, part: str = "") -> None:
+        """Counts messages that the broker deleted before they were read, and shows that as a problem for an hour."""
+        self.stats.gaps += 1
+        self.stats.gap_messages += messages
+        self.report(_GAP, message, part)
+        if earlier := self._gap_timers.get(part):
+            earlier.cancel()
+        self._gap_timers[part] = asyncio.get_running_loop().call_later(_SECONDS_TO_SHOW_A_GAP, self.recover, _GAP, part)

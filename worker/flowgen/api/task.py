@@ -143,3 +143,7 @@ class Source(Task[Config]):
     def connected(self) -> None:
         """Says that its service has answered. It counts as disconnected again when `run` raises a transient error."""
         self.context.recover(DISCONNECTED)
+
+    def disconnected(self, why: str) -> None:
+        """Says that it has lost its service, for a source whose `run` goes on while it waits for that to return."""
+        self.context.report(DISCONNECTED, why)

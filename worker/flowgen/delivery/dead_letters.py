@@ -49,7 +49,7 @@ class DeadLetters:
             letter = dead_letter_format.write(context.flow.name, context.name, message, verdict)
         except Exception as error:
             failure = Failure(NAME, f"cannot write its dead letter: {describe(error)}", permanent=False, alone=False)
-            context.log.error("Task failed", task=NAME, error=failure.message, id=message.id)
+            context.log_failure("Task failed", failure.message, task=NAME, id=message.id)
             delivery.finish(failure)
             return
         meta = {key: value for key, value in (message.meta or {}).items() if key == "correlation_id"}

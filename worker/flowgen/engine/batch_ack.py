@@ -98,4 +98,4 @@ class BatchAck(Ack):
         self._owner.batch_ended(self, failure)
 
     def _log_failure(self, failure: Failure) -> None:
-        self._owner.context.log.error("Task failed", task=failure.task, error=failure.message)
+        self._owner.context.log_failure("Task failed", failure.message, task=failure.task)

@@ -188,7 +188,7 @@ class MessageAck(Ack):
             entrance.announce_change()
 
     def _log_failure(self, failure: Failure) -> None:
-        self._entrance.context.log.error("Task failed", task=failure.task, error=failure.message)
+        self._entrance.context.log_failure("Task failed", failure.message, task=failure.task)
 
 
 class Gate(Protocol):

@@ -186,9 +186,9 @@ class Node(Outlet, ABC):
         stats.last_error = failure.message
         if stats.on_failure is not None:
             stats.on_failure(event, failure.message, attempts, False)
-        self.context.log.error(
+        self.context.log_failure(
             "Task failed",
-            error=failure.message,
+            failure.message,
             attempts=attempts,
             correlation_id=event.meta.get("correlation_id"),
             exc_info=None if isinstance(error, FlowgenError | OSError) else error,

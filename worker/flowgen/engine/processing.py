@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Coroutine, Iterator
+from logging import WARNING
 from time import perf_counter
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any
@@ -208,7 +209,7 @@ class Job:
             node.stats.last_error = cause = describe(error)
             if node.stats.on_failure is not None:
                 node.stats.on_failure(self.event, cause, self.attempts, True)
-            node.context.log.warning("Retrying", error=describe(error), attempt=self.attempts, wait=f"{wait:.2f}s")
+            node.context.log_failure("Retrying", cause, WARNING, attempt=self.attempts, wait=f"{wait:.2f}s")
             self.attempts += 1
             self.waits = True
             self._pending = node.supervisor.later(wait, self.attempt)

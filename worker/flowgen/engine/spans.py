@@ -1,6 +1,7 @@
 """Starts and ends spans so that a fault in tracing costs a span, and never a message."""
 
 from collections.abc import Sequence
+from logging import WARNING
 from typing import Any
 
 from flowgen.api.context import Span, TaskContext
@@ -15,7 +16,7 @@ def begin_span(
         try:
             return context.flow.tracer.begin(context, meta, is_source, others)
         except Exception as error:
-            context.log.warning("Could not trace an event", error=describe(error))
+            context.log_failure("Could not trace an event", describe(error), WARNING)
     return None, meta
 
 
@@ -24,4 +25,4 @@ def end_span(context: TaskContext, span: Span | None, cause: str | None = None, 
         try:
             span.end(cause, attempts)
         except Exception as error:
-            context.log.warning("Could not trace an event", error=describe(error))
+            context.log_failure("Could not trace an event", describe(error), WARNING)

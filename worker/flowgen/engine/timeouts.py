@@ -1,6 +1,7 @@
 """`ack_timeout`: finds out why a message is late, and stops the work that its source no longer waits for."""
 
 import math
+from logging import WARNING
 from time import perf_counter
 
 from flowgen.engine.acks import Ack
@@ -67,7 +68,8 @@ class Timeouts:
         for job in self._jobs():
             is_hung = not job.emitted and job.began < now - SECONDS_OF_GRACE
             if is_hung and all(cancel_at.get(message, math.inf) < now for message in job.event.ack.messages()):
-                job.node.context.log.warning("Cancelled an attempt that went on long after its source gave up on it")
+                why = "it went on long after its source gave up on it"
+                job.node.context.log_failure("Cancelled an attempt", why, WARNING)
                 job.give_up("it was cancelled")
         self._cancel_at = {message: at for message, at in cancel_at.items() if message.ended_well is None}
         self._watching = False

@@ -91,7 +91,7 @@ def _source_metrics(flows: Sequence[RunningFlow]) -> Iterator[Metric]:
         "flowgen_source_gaps", "Times that the source found messages deleted before it had read them.", labels=_LABELS
     )
     missed = CounterMetricFamily(
-        "flowgen_source_gap_messages", "The most messages that those gaps can have held.", labels=_LABELS
+        "flowgen_source_gap_messages", "Messages in those gaps, as far as the broker tells.", labels=_LABELS
     )
     connected = GaugeMetricFamily(
         "flowgen_source_connected", "0 while the source has lost its service, and else 1.", labels=_LABELS

@@ -1,6 +1,7 @@
 """What metrics, health and the live view may read of a flow that has been built."""
 
 from collections.abc import Iterator
+from logging import WARNING
 from typing import Any, Protocol
 
 from flowgen.api.context import CANNOT_CONNECT, DISCONNECTED, FlowContext
@@ -63,5 +64,5 @@ def _ask_for_backlog(source: Source[Any]) -> int | None:
         backlog = source.backlog()
         return None if backlog is None else max(int(backlog), 0)
     except Exception as error:
-        source.log.warning("The source could not tell its backlog", error=describe(error))
+        source.context.log_failure("The source could not tell its backlog", describe(error), WARNING)
         return None

@@ -29,7 +29,7 @@ async def pull(source: Source[Any], inlet: SourceInlet) -> None:
             except Exception as error:
                 if not is_transient(error):
                     raise
-                source.context.report(DISCONNECTED, describe(error))
+                source.disconnected(describe(error))
             finally:
                 if steady is not None:
                     steady.cancel()

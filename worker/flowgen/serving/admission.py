@@ -18,7 +18,7 @@ class Admission(Intake):
     ) -> None:
         super().__init__(settings, max_body_bytes, max_bytes)
         self.inlet = inlet
-        self._log = context.log
+        self._context = context
         self._paused = False
         self._callers: dict[Delivery, asyncio.Future[None]] = {}
         self._loop = asyncio.get_running_loop()
@@ -55,7 +55,7 @@ class Admission(Intake):
             raise unavailable("the flow stopped before it finished")
         if delivery.settled:
             return
-        self._log.error("A request is still in the flow after ack_timeout", ack_timeout=f"{timeout:g}s")
+        self._context.log_failure("A request is still in the flow after ack_timeout", f"no result within {timeout:g}s")
         raise TimedOut
 
     def _settled(self, delivery: Delivery) -> None:

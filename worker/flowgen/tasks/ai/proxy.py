@@ -71,5 +71,5 @@ class LlmProxy(ServingSource[LlmProxyConfig]):
             return error
         if isinstance(error, FlowFailed):
             return Refusal(502, f"the flow failed: {error}")
-        self.log.error("The flow finished, but its result is no answer", error=str(error))
+        self.context.log_failure("The flow finished, but its result is no answer", str(error))
         return Refusal(500, str(error))

@@ -108,7 +108,7 @@ class HttpEndpoint(ServingSource[HttpEndpointConfig]):
         try:
             return answers.results(replies.payloads())
         except PermanentError as error:
-            self.log.error("The flow finished, but its result cannot be returned", error=str(error))
+            self.context.log_failure("The flow finished, but its result cannot be returned", str(error))
             raise Refusal(500, "the flow finished, but its result cannot be returned") from None
 
 

@@ -6,12 +6,13 @@ its own `pause` throws that fetch away.
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Iterable
 from time import monotonic
 
 from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition, errors
 
-from flowgen.api import Inlet, TaskContext
+from flowgen.api import Inlet, Source
 from flowgen.errors import TransientError
 from flowgen.tasks.kafka.clients import Consumer, end_tasks
 from flowgen.tasks.kafka.cluster import Cluster, explain
@@ -29,6 +30,8 @@ _POLL_BESIDE_PAUSED = 0.02
 _LONGEST_HANDOVER = 5.0
 _LEAST_PATIENCE = 5.0
 _SHORT_WAIT = 1.5
+# However long `session_timeout` is, a silence of this length is shown, and a lag of this age is not.
+_SILENCE = 12.0
 
 
 class Member(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -36,19 +39,20 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self,
         consumer: Consumer,
         cluster: Cluster,
-        config: KafkaSubscribeConfig,
         starts: Starts,
         inlet: Inlet,
-        context: TaskContext,
+        source: Source[KafkaSubscribeConfig],
     ) -> None:
+        config = source.config
         self.consumer = consumer
         self.partitions: dict[TopicPartition, Partition] = {}
-        self.lag: int | None = None
+        self._lag, self._lag_measured_at = 0, -math.inf
+        self._source = source
         self._cluster = cluster
         self._config = config
         self._starts = starts
         self._inlet = inlet
-        self._log = context.log.bind(group=starts.group, topic=config.topic)
+        self._log = source.log.bind(group=starts.group, topic=config.topic)
         self._patience = max(config.session_timeout, _LEAST_PATIENCE)
         self._generation: int | None = None  # None during a rebalance
         self._rebalancing_since = self._heard_at = monotonic()
@@ -60,11 +64,15 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self._tasks: list[asyncio.Task[None]] = []
         self._leaving: asyncio.Task[None] | None = None
 
+    @property
+    def lag(self) -> int | None:
+        return self._lag if monotonic() - self._lag_measured_at < _SILENCE else None
+
     async def run(self) -> None:
         """Raises when this consumer should be replaced. Once cancelled, it leaves when its records have settled."""
         self.consumer.subscribe([self._config.topic], listener=self)
         reading = asyncio.create_task(self._read())
-        self._tasks = [reading, asyncio.create_task(self._keep_up()), asyncio.create_task(self._stay())]
+        self._tasks = [reading, *map(asyncio.create_task, (self._keep_up(), self._stay(), self._show_silence()))]
         try:
             ended, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
@@ -141,6 +149,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         for name in sorted(assigned):
             self._read_from(name, offsets[name], committed.get(name))
         self._log.info("Reading partitions", offsets={str(name.partition): offsets[name] for name in sorted(assigned)})
+        self._source.connected()
 
     def _read_from(self, name: TopicPartition, offset: int, committed: int | None) -> None:
         self.consumer.seek(name, offset)
@@ -241,6 +250,15 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             if trouble := self._trouble():
                 raise TransientError(f"{self._cluster} {trouble}; connecting again")
 
+    async def _show_silence(self) -> None:
+        while True:
+            await asyncio.sleep(_COMMIT_INTERVAL)
+            if monotonic() - (heard_at := self._heard_at) > _SILENCE:
+                self._source.disconnected(f"{self._cluster} has not answered for {_SILENCE:g}s")
+                while self._heard_at == heard_at or self._generation is None:
+                    await asyncio.sleep(_COMMIT_INTERVAL)
+                self._source.connected()
+
     def _trouble(self) -> str | None:
         now = monotonic()
         if now - self._heard_at > self._patience:
@@ -262,7 +280,8 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             async with asyncio.timeout(_SHORT_WAIT):
                 ends = await self.consumer.end_offsets(self.consumer.partitions_of(topic, with_leader=True))
         if ends:
-            self.lag = sum(max(end - committed.get(name, 0), 0) for name, end in ends.items())
+            self._lag = sum(max(end - committed.get(name, 0), 0) for name, end in ends.items())
+            self._lag_measured_at = monotonic()
         for name, partition in self.partitions.items():
             # While the reader waits for the flow, it asks for nothing.
             partition.note_end(None if self._feeding else ends.get(name))

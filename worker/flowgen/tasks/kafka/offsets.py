@@ -1,6 +1,5 @@
 """Where a group reads from when it has no offset, or one that the topic no longer holds."""
 
-import asyncio
 from datetime import datetime
 
 from aiokafka import TopicPartition
@@ -10,9 +9,6 @@ from flowgen.tasks.kafka.clients import Consumer
 from flowgen.tasks.kafka.config import KafkaSubscribeConfig
 
 Offsets = dict[TopicPartition, int]
-
-_GAP = "OffsetGap"
-_SECONDS_TO_SHOW_A_GAP = 3600.0
 
 
 class Starts:
@@ -47,25 +43,21 @@ class Starts:
         where = f"partition {name.partition} of '{name.topic}'"
         first: int = (await consumer.beginning_offsets([name]))[name]
         if offset < first:
-            self._report(
-                name,
+            self._context.report_gap(
                 f"Offsets {offset} to {first - 1} of {where} were deleted before they were read; going on after them",
+                first - offset,
+                str(name.partition),
             )
             return first
         if offset <= (await consumer.end_offsets([name]))[name]:
             return offset  # a new leader has caught up
         start = (await _look_up(consumer, [name], self._config.start_offset))[name]
-        self._report(
-            name,
+        self._context.report_gap(
             f"Offset {offset} is past the end of {where}, which was truncated or created anew; "
             f"going on at {start} ({self._config.start_offset})",
+            part=str(name.partition),
         )
         return start
-
-    def _report(self, name: TopicPartition, message: str) -> None:
-        part = str(name.partition)
-        self._context.report(_GAP, message, part)
-        asyncio.get_running_loop().call_later(_SECONDS_TO_SHOW_A_GAP, self._context.recover, _GAP, part)
 
 
 async def _look_up(consumer: Consumer, names: list[TopicPartition], start: str) -> Offsets:

@@ -24,13 +24,14 @@ _CONSUMER_OPTIONS = {
 
 
 class KafkaSubscribe(Source[KafkaSubscribeConfig]):
+    tells_connection = True
+
     def __init__(self, config: KafkaSubscribeConfig, context: TaskContext) -> None:
         super().__init__(config, context)
         self.group = config.group_id or f"flowgen.{context.flow.identity}.{config.name}"
         self.member: Member | None = None
         self._starts = Starts(config, context, self.group)
         self._unused: Consumer | None = None
-        self._last_lag: int | None = None
 
     async def start(self) -> None:
         """Fixes the start without joining: a worker whose other tasks cannot start must not take partitions."""
@@ -49,8 +50,8 @@ class KafkaSubscribe(Source[KafkaSubscribeConfig]):
             try:
                 async with asyncio.timeout(_SECONDS_TO_CONNECT):
                     consumer = self._unused or await self._connect()
-                self._last_lag, self._unused = self.backlog(), None
-                self.member = Member(consumer, self._cluster, self.config, self._starts, inlet, self.context)
+                self._unused = None
+                self.member = Member(consumer, self._cluster, self._starts, inlet, self)
                 await self.member.run()
             except Exception:
                 await self.close()
@@ -68,7 +69,7 @@ class KafkaSubscribe(Source[KafkaSubscribeConfig]):
 
     def backlog(self) -> int | None:
         """The lag of the whole group, so every replica reports the same."""
-        return self._last_lag if self.member is None or self.member.lag is None else self.member.lag
+        return None if self.member is None else self.member.lag
 
     async def _connect(self) -> Consumer:
         config, cluster = self.config, self._cluster

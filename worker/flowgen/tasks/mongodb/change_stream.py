@@ -25,6 +25,7 @@ _COPY_BYTES_IN_FLOW = 32 * 2**20
 
 
 class MongodbChangeStream(Source[MongodbChangeStreamConfig]):
+    tells_connection = True
     _read: Position  # how far it has read in this term, which is ahead of the cursor
 
     def __init__(self, config: MongodbChangeStreamConfig, context: TaskContext) -> None:
@@ -97,6 +98,8 @@ class MongodbChangeStream(Source[MongodbChangeStreamConfig]):
     def _ask_for_reset(self, reason: str, trouble: str, position: Position) -> None:
         copy = "copies the documents" if self.config.initial_copy else "add initial_copy to copy the documents"
         remedy = f"Nothing is read until you set reset_generation: {position.reset_generation + 1}"
+        self.connected()
+        self.is_starved = True
         self.context.report(reason, f"{trouble} {remedy}, which starts from now ({copy} first).")
 
     async def _copy(self, inlet: Inlet, watermark: Watermark[Position], start: Copying) -> None:
@@ -111,6 +114,7 @@ class MongodbChangeStream(Source[MongodbChangeStreamConfig]):
         batches = initial_copy.batches(self._connection, self._namespace, start, size, self._to_json)
         async with contextlib.aclosing(batches):
             async for copying, text in batches:
+                self.connected()
                 await _pause_until(has_room, inlet, watermark)
                 await watermark.wait_for_room()
                 sizes.append(len(text))
@@ -131,7 +135,9 @@ class MongodbChangeStream(Source[MongodbChangeStreamConfig]):
         batches = self._connection.changes(namespace, token)
         async with contextlib.aclosing(batches):
             async for changes, token in batches:
+                self.connected()
                 self.context.recover(_HISTORY_LOST)
+                self.is_starved = False
                 for change in changes:
                     await watermark.wait_for_room()
                     self._read = Position(namespace, generation, change["_id"]["_data"])

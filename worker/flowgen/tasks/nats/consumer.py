@@ -4,6 +4,7 @@ import hashlib
 import math
 import re
 from datetime import datetime
+from time import monotonic
 from typing import Any
 
 from flowgen.api import TaskContext
@@ -31,6 +32,7 @@ class Consumer:
         self.name = config.durable_name or default_name(context.flow.identity, config.name)
         self.stream = ""
         self.info: dict[str, Any] = {}  # as last seen
+        self.seen_at = -math.inf
         self.has_new_subject = False
         self._config = config
         self._context = context
@@ -58,6 +60,7 @@ class Consumer:
 
     async def _refresh(self) -> None:
         self.info = await self._link.ask(f"CONSUMER.INFO.{self.stream}.{self.name}")
+        self.seen_at = monotonic()
 
     async def apply(self, window: int | None = None) -> bool:
         """Creates or updates it. With a `window`, pulling begins, and it returns whether this is another consumer."""
@@ -143,3 +146,4 @@ class Consumer:
     async def _put(self, settings: dict[str, Any]) -> None:
         request = {"stream_name": self.stream, "config": settings}
         self.info = await self._link.ask(f"CONSUMER.DURABLE.CREATE.{self.stream}.{self.name}", request)
+        self.seen_at = monotonic()

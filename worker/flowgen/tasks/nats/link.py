@@ -15,7 +15,7 @@ import orjson
 from nats.aio.client import Client
 from nats.protocol.parser import Parser
 
-from flowgen.api import TaskContext
+from flowgen.api import CANNOT_CONNECT, TaskContext
 from flowgen.clients import nats as nats_client
 from flowgen.errors import TransientError
 
@@ -36,11 +36,13 @@ class Refused(TransientError):
 
 
 class Link:
-    def __init__(self, context: TaskContext, on_lost: Callable[[], None]) -> None:
+    def __init__(self, context: TaskContext, on_lost: Callable[[], None], is_source: bool = False) -> None:
+        """A source tells of its connection itself, since it is back only once it reads again."""
         self.max_payload = 0
         self.up = False
         self._context = context
         self._on_lost = on_lost
+        self._is_source = is_source
         self._client: Client | None = None
         self._handlers: dict[bytes, Handler] = {}
         self._listening: dict[bytes, bytes] = {}
@@ -62,7 +64,7 @@ class Link:
             flow.credentials,
             credentials_path,
             f"flowgen {flow.name} {self._context.name}",
-            on_reconnect=self._connected,
+            on_reconnect=self._regained,
             on_disconnect=self._lost,
         )
         self._client._ps = _Reader(self._client, self._handlers)
@@ -136,8 +138,15 @@ class Link:
         self._outgoing = list(self._listening.values())
         self._write()
 
+    def _regained(self) -> None:
+        self._connected()
+        if not self._is_source:
+            self._context.recover(CANNOT_CONNECT)
+
     def _lost(self) -> None:
         self.up = False
+        if not self._is_source:
+            self._context.report(CANNOT_CONNECT, "lost the connection to NATS")
         self._on_lost()
 
 

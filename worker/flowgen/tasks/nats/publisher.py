@@ -1,6 +1,7 @@
 """`nats_jetstream_publisher`: all answers come to one inbox, whose callback settles the events."""
 
 import asyncio
+import logging
 import re
 from time import monotonic
 from typing import Any
@@ -8,19 +9,20 @@ from typing import Any
 import orjson
 
 from flowgen.api import Deferred, Processor, TaskContext
-from flowgen.errors import PermanentError, TransientError
+from flowgen.errors import FlowgenError, PermanentError, TransientError, describe
 from flowgen.events.event import Event
 from flowgen.events.payloads import Json, Payload
 from flowgen.events.templates import Template
 from flowgen.tasks.nats import wire
-from flowgen.tasks.nats.config import NatsPublisherConfig
+from flowgen.tasks.nats.config import NatsPublisherConfig, Stream
 from flowgen.tasks.nats.link import Link
 from flowgen.tasks.nats.message_ids import MessageIds
-from flowgen.tasks.nats.streams import apply_stream
+from flowgen.tasks.nats.streams import apply_stream, create_if_missing
 from flowgen.tasks.nats.subjects import check_header_value, check_subject, escape_in_subject
 
 # JetStream's error codes for a message or its headers being too large, and for an expectation that is not met.
 _NEVER_ACCEPTED = (10054, 10097, 10060, 10070, 10071)
+_SECONDS_BETWEEN_RESTORES = 1.0
 
 # What awaits an answer: its result, event, subject and id, and when it was sent.
 _Publish = tuple[Deferred, Event, bytes, bytes, float]
@@ -40,6 +42,7 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         self._sent = 0
         self._waiting: dict[bytes, _Publish] = {}  # by reply subject, oldest first
         self._sweep_timer: asyncio.TimerHandle | None = None
+        self._restoring: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         await self._link.open(self.config.url, self.config.credentials_path)
@@ -50,6 +53,8 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
     async def close(self) -> None:
         if self._sweep_timer is not None:
             self._sweep_timer.cancel()
+        if self._restoring is not None:
+            self._restoring.cancel()
         await self._link.close()
 
     def preload(self, payload: Payload) -> None:
@@ -126,6 +131,7 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         except (ValueError, KeyError, TypeError, AttributeError):
             # Anything else came from some other subscriber of the subject, and the stream's answer may still follow.
             if headers.startswith(b"NATS/1.0 503"):
+                self._restore_stream_soon()
                 self._fail(reply, TransientError(f"no stream holds the subject '{subject.decode()}'"))
             return
         del self._waiting[reply]
@@ -136,6 +142,20 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         self.context.progress(event, lambda: id)  # the stream may have the message, so a retry must have the same id
         deferred.fail(error)
 
+    def _restore_stream_soon(self) -> None:
+        stream = self.config.stream
+        if stream is not None and stream.create_or_update and (self._restoring is None or self._restoring.done()):
+            self._restoring = asyncio.create_task(self._restore(stream))
+
+    async def _restore(self, stream: Stream) -> None:
+        """The server may have come back empty, or someone may have deleted the stream."""
+        try:
+            if await create_if_missing(self._link, stream, self._subjects_it_may_use()):
+                self.log.warning("The stream was gone, so it has been created again", stream=stream.name)
+        except FlowgenError as error:
+            self.context.log_failure("Cannot make sure of the stream", describe(error), logging.WARNING)
+        await asyncio.sleep(_SECONDS_BETWEEN_RESTORES)
+
     def _sweep_later(self) -> None:
         """One timer stands in for a timeout on each message."""
         self._sweep_timer = asyncio.get_running_loop().call_later(min(self.config.ack_timeout / 4, 1), self._sweep)
@@ -144,6 +164,7 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         timeout = self.config.ack_timeout
         too_old = monotonic() - timeout
         for reply in [reply for reply, (*_, sent_at) in self._waiting.items() if sent_at < too_old]:
+            self._restore_stream_soon()  # with another subscriber on the subject, a missing stream is only silent
             self._fail(reply, TransientError(f"no stream confirmed the message within {timeout:g}s"))
         self._sweep_timer = None
         if self._waiting:

@@ -34,16 +34,9 @@ async def apply_stream(link: Link, stream: Stream, subject: str | None) -> None:
     """`subject` is what a new stream holds if it lists none."""
     if not stream.create_or_update:
         return
-    wanted = _settings(stream)
-    try:
-        current = (await link.ask(f"STREAM.INFO.{stream.name}"))["config"]
-    except Refused as refusal:
-        if refusal.err_code != STREAM_NOT_FOUND:
-            raise
-        if not stream.subjects and subject is None:
-            raise PermanentError(f"to create the stream '{stream.name}', set stream.subjects") from None
-        await _change(link, "create", {**wanted, "subjects": stream.subjects or [subject]})
+    if (current := await _current_or_created(link, stream, subject)) is None:
         return
+    wanted = _settings(stream)
     subjects = current.get("subjects") or []
     for added in stream.subjects:
         if not any(covers(held, added) for held in subjects):
@@ -52,6 +45,24 @@ async def apply_stream(link: Link, stream: Stream, subject: str | None) -> None:
         wanted["duplicate_window"] = wanted["max_age"]  # the server allows no more
     if any((current.get(name) or None) != (value or None) for name, value in wanted.items()):
         await _change(link, "update", current | wanted)
+
+
+async def create_if_missing(link: Link, stream: Stream, subject: str | None) -> bool:
+    """It leaves an existing stream alone, whose settings may be a newer revision's."""
+    return await _current_or_created(link, stream, subject) is None
+
+
+async def _current_or_created(link: Link, stream: Stream, subject: str | None) -> dict[str, Any] | None:
+    try:
+        current: dict[str, Any] = (await link.ask(f"STREAM.INFO.{stream.name}"))["config"]
+    except Refused as refusal:
+        if refusal.err_code != STREAM_NOT_FOUND:
+            raise
+        if not stream.subjects and subject is None:
+            raise PermanentError(f"to create the stream '{stream.name}', set stream.subjects") from None
+        await _change(link, "create", {**_settings(stream), "subjects": stream.subjects or [subject]})
+        return None
+    return current
 
 
 def _settings(stream: Stream) -> dict[str, Any]:

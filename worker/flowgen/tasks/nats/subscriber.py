@@ -10,6 +10,7 @@ from flowgen.events.payloads import Bytes, Json, Payload
 from flowgen.tasks.nats import wire
 from flowgen.tasks.nats.config import NatsSubscriberConfig
 from flowgen.tasks.nats.consumer import Consumer
+from flowgen.tasks.nats.gaps import Gaps
 from flowgen.tasks.nats.link import Link
 from flowgen.tasks.nats.pulls import Pulls
 from flowgen.tasks.nats.streams import nanoseconds
@@ -18,14 +19,18 @@ from flowgen.tasks.nats.wire import Place
 _TICK = 0.05
 _SECONDS_BETWEEN_LOOKS = 1.0
 _SECONDS_BETWEEN_IDLE_LOOKS = 10.0
+_SECONDS_A_BACKLOG_LASTS = 15.0
 _ACK, _IN_PROGRESS, _HAND_BACK, _GIVE_UP = b"", b"+WPI", b"-NAK", b"+TERM"
 
 
 class NatsSubscriber(Source[NatsSubscriberConfig]):
+    tells_connection = True
+
     def __init__(self, config: NatsSubscriberConfig, context: TaskContext) -> None:
         super().__init__(config, context)
-        self._link = Link(context, self._lost)
+        self._link = Link(context, self._lost, is_source=True)
         self._consumer = Consumer(config, context, self._link)
+        self._gaps = Gaps(self._consumer, self._link, context)
         self._held: dict[Place, bytes] = {}  # with the subject that takes its ack
         self._unsent: list[bytes] = []  # answers that wait for a connection
         self._progress: asyncio.TimerHandle | None = None
@@ -47,8 +52,12 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
             # An answer names only a sequence, which may be another message's by now.
             self._unsent.clear()
             self._held.clear()
+            self._gaps.forget()
         self._send_unsent()
         self._keep_alive()
+        if looking := self._gaps.look_soon():  # the first pull wipes out the traces
+            await asyncio.wait([looking], timeout=_SECONDS_BETWEEN_LOOKS)
+        self.connected()
         inbox = self._link.listen(self._take)
         pulls = self._pulls = Pulls(self.config, self._consumer, self._link, inlet, inbox, self._wake)
         inlet.when_room_opens(pulls.top_up_soon)
@@ -57,6 +66,7 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
             await self._watch(pulls)
         finally:
             pulls.stop()
+            self._gaps.stop()
             self._link.stop_listening(inbox, self._hand_back)
 
     async def finish(self) -> None:
@@ -74,7 +84,8 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
 
     def backlog(self) -> int | None:
         info = self._consumer.info
-        return info["num_pending"] + info["num_ack_pending"] if info else None
+        is_current = self._link.up and monotonic() - self._consumer.seen_at < _SECONDS_A_BACKLOG_LASTS
+        return info["num_pending"] + info["num_ack_pending"] if info and is_current else None
 
     def ack(self, key: Place, word: bytes = _ACK) -> None:
         if reply := self._held.pop(key, None):  # else it was handed back, or its consumer is gone
@@ -112,8 +123,11 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
                     await self._doze(looked + pause - monotonic())
                 continue
             was_idle, seen, asked = pulls.count == seen, pulls.count, pulls.asked
+            before = consumer.info
             await consumer.check()
             looked, info = monotonic(), consumer.info
+            self._gaps.look_soon()
+            self.is_starved = info["num_pending"] > 0 and _progress(info) == _progress(before)
             self._more_at_server = info["num_pending"] > 0
             quiet = seen == pulls.count
             self._set_paused(quiet and 0 < consumer.settings["max_ack_pending"] <= info["num_ack_pending"])
@@ -215,6 +229,10 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
     def _lost(self) -> None:
         if self._pulls is not None:
             self._pulls.fail("lost the connection to NATS")
+
+
+def _progress(info: dict[str, Any]) -> tuple[int, int]:
+    return info["delivered"]["consumer_seq"], info["num_ack_pending"]
 
 
 def _id_and_meta(block: bytes) -> tuple[str | None, dict[str, Any] | None]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import time
 from typing import Any
 
@@ -18,15 +19,18 @@ from flowgen.tasks.salesforce.positions import ManagedPosition, OwnPosition, Pos
 SECONDS_A_STREAM_WAITS = 50.0
 _SECONDS_OF_SILENCE = 330.0
 _MOST_REQUESTED = 100
+_SECONDS_TO_BE_REFUSED = 5.0
 _GAP = "ReplayGap"
 
 
 class SalesforceSubscriber(Source[SalesforceSubscriberConfig]):
+    tells_connection = True
     _position: Position
 
     def __init__(self, config: SalesforceSubscriberConfig, context: TaskContext) -> None:
         super().__init__(config, context)
         self._subject = config.topic.name.rpartition("/")[2].lower()
+        self._has_run = False
         self._bus: Bus | None = None
         self._stream: Stream | None = None
         self._watermark: Watermark[bytes] | None = None
@@ -39,6 +43,7 @@ class SalesforceSubscriber(Source[SalesforceSubscriberConfig]):
             raise PermanentError(f"this login may not subscribe to {config.topic.name}")
 
     async def run(self, inlet: Inlet) -> None:
+        is_again, self._has_run = self._has_run, True
         cursor = await inlet.cursors.open()
         # After a lost connection the term goes on, with its unacknowledged events still in the flow.
         if cursor is not self._cursor or self._watermark is None:
@@ -47,8 +52,14 @@ class SalesforceSubscriber(Source[SalesforceSubscriberConfig]):
             await self._position.begin()
             self._cursor = cursor
             self._watermark = inlet.open_stream(self.config.topic.name, self._position.acked)
-        watermark = self._watermark
+        watermark, steady = self._watermark, None
         try:
+            if is_again:
+                # A quiet topic sends nothing for minutes, so another call has to show that Salesforce is back.
+                assert self._bus is not None
+                with contextlib.suppress(PermanentError):  # a refusal is an answer too, and subscribing will say why
+                    await self._bus.call("GetTopic", topic_name=self.config.topic.name)
+                steady = asyncio.get_running_loop().call_later(_SECONDS_TO_BE_REFUSED, self.connected)
             while True:
                 try:
                     await self._follow(watermark)
@@ -60,6 +71,9 @@ class SalesforceSubscriber(Source[SalesforceSubscriberConfig]):
             self._cursor = None
             watermark.stop()
             raise
+        finally:
+            if steady is not None:
+                steady.cancel()
 
     async def finish(self) -> None:
         try:
@@ -101,6 +115,7 @@ class SalesforceSubscriber(Source[SalesforceSubscriberConfig]):
                     response = await stream.receive()
             except TimeoutError:
                 raise TransientError("Salesforce has sent no keepalive") from None
+            self.connected()
             position.heard(response)
             asked_at = time.monotonic()
             if response.events:
@@ -131,6 +146,7 @@ class SalesforceSubscriber(Source[SalesforceSubscriberConfig]):
         if policy == "stop" or not isinstance(self._position, OwnPosition):
             self.context.report(_GAP, f"{trouble} Nothing is read until on_expired_replay_id says where to go on.")
             raise error
+        self.context.stats.gaps += 1
         self.context.report(_GAP, f"{trouble} Reading went on at its {policy} event.")
         await watermark.wait_until_done()  # or a late ack would put the lost position back
         await self._position.start_over(policy)

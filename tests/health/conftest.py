@@ -1,0 +1,3 @@
+from tests.nats.conftest import broker
+
+__all__ = ["broker"]
