@@ -167,7 +167,7 @@ class ProcessorConfig(TaskConfig):
 
     def longest_attempt(self) -> float:
         """For how many seconds it may work on an event with nothing to show, before the flow can count as stalled."""
-        for name in ("timeout", "query_timeout", "ack_timeout"):
+        for name in ("timeout", "query_timeout", "ack_timeout", "max_poll_duration"):
             if name in type(self).model_fields:
                 return float(getattr(self, name) or 0.0)
         return _SECONDS_FOR_A_SERVICE if self.waits_on_service else 0.0
