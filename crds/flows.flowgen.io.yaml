@@ -30,12 +30,25 @@ spec:
     - name: Source
       type: string
       jsonPath: .status.source
+    - name: Health
+      type: string
+      jsonPath: .status.health
     - name: Reason
       type: string
-      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      jsonPath: .status.reason
+    - name: Backlog
+      type: integer
+      jsonPath: .status.backlog
+    - name: Last-Success
+      type: date
+      jsonPath: .status.lastSuccessTime
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Affected
+      type: integer
+      jsonPath: .status.affectedReplicas
+      priority: 1
     - name: Revision
       type: string
       jsonPath: .status.revision
@@ -4544,8 +4557,32 @@ spec:
                   - observedGeneration
                   - lastTransitionTime
                   description: One aspect of a Flow's state.
-                description: 'Ready: every worker runs the current spec and is ready; Degraded: a worker reports a lasting
-                  problem.'
+                description: 'Ready: every worker runs the current spec and is ready; Degraded: something needs attention.'
+              health:
+                type: string
+                description: Healthy, Degraded, Starting (no worker is ready yet) or Stopped.
+              reason:
+                type: string
+                description: The reason of Degraded while that is True, and else of Ready.
+              affectedReplicas:
+                type: integer
+                description: The worker pods that Degraded is about.
+              backlog:
+                type: integer
+                description: About how many messages wait at the sources, if that can be measured.
+              lastSuccessTime:
+                type: string
+                description: When a message was last delivered. It lags on a busy flow.
+              lastWritten:
+                type: object
+                properties:
+                  backlog:
+                    type: string
+                    description: Of status.backlog.
+                  lastSuccessTime:
+                    type: string
+                    description: Of status.lastSuccessTime.
+                description: When those two were last changed.
               revision:
                 type: string
                 description: The latest revision that was rolled out in full.

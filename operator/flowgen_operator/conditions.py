@@ -40,6 +40,13 @@ REJECTIONS = (
     Reason.STATE_IN_USE,
     Reason.APPLY_FAILED,
 )
+# What Ready calls the problems that a worker reports while it is not ready. Any other is `WorkerNotReady`.
+REPORTED = {
+    "CannotStart": Reason.WORKER_CRASHED,
+    "CannotConnect": Reason.CANNOT_CONNECT,
+    "SourceDisconnected": Reason.CANNOT_CONNECT,
+    "StoreUnavailable": Reason.STORE_UNAVAILABLE,
+}
 
 
 class Blocked(FlowgenError):

@@ -8,7 +8,7 @@ import structlog
 
 from flowgen.flows.resource import API_VERSION, KIND
 from flowgen_operator.api import Api, ApiError
-from flowgen_operator.conditions import HEALTHY, REJECTIONS
+from flowgen_operator.conditions import HEALTHY, REJECTIONS, REPORTED, Reason
 from flowgen_operator.names import MANAGER, Body, digest, key_of
 
 _LONGEST_MESSAGE = 1000
@@ -26,30 +26,35 @@ def events_between(before: Body, after: Body) -> Iterator[Event]:
         yield Event("Normal", "RollingOut", f"Rolling out revision {after['targetRevision']}.")
     had, has = _troubles(before), _troubles(after)
     edited = before.get("observedGeneration") != after["observedGeneration"]
-    for (reason, cause), message in has.items():
-        old = had.get((reason, cause))
+    for cause, event in has.items():
+        old = had.get(cause)
         # What a pod says of one trouble keeps changing, but a new message in a rejection comes from a new edit.
-        if old is None or (old != message and (edited or reason == "Rejected")):
-            yield Event("Warning", reason, message)
+        is_news = event.reason == "Rejected" or (edited and event.reason != "Degraded")
+        if old is None or (old.message != event.message and is_news):
+            yield event
+    # Stopping the workers mends nothing in them.
+    mended = [cause for cause in had if after.get("health") != "Stopped" or cause in REJECTIONS]
     # An edit that replaces a failing revision has yet to show that it does better.
-    if had and not has and (same_target or after.get("revision") == after.get("targetRevision")):
-        yield Event("Normal", "Recovered", f"Recovered from {' and '.join(cause for _, cause in had)}.")
+    if mended and not has and (same_target or after.get("revision") == after.get("targetRevision")):
+        yield Event("Normal", "Recovered", f"Recovered from {' and '.join(mended)}.")
     if after.get("revision") not in (None, before.get("revision")):
         yield Event("Normal", "RolledOut", f"Revision {after['revision']} is rolled out.")
 
 
-def _troubles(status: Body) -> dict[tuple[str, str], str]:
-    """Messages, by the Event's reason and the condition's."""
+def _troubles(status: Body) -> dict[str, Event]:
+    """By the condition's reason, so that a trouble stays the same one when it passes from Ready to Degraded."""
+    conditions = {condition["type"]: condition for condition in status.get("conditions", [])}
     found = {}
-    for condition in status.get("conditions", []):
-        reason, message = condition["reason"], condition["message"]
-        if condition["type"] == "Ready" and reason in REJECTIONS:
-            found["Rejected", reason] = f"{reason}: {message}"
-        elif condition["type"] == "Ready" and reason not in HEALTHY:
-            # Degraded would only repeat it.
-            return {(reason, reason): message}
-        elif (condition["type"], condition["status"]) == ("Degraded", "True"):
-            found["Degraded", reason] = f"{reason}: {message}"
+    if (ready := conditions.get("Ready")) and (reason := ready["reason"]) not in HEALTHY:
+        if reason in REJECTIONS:
+            found[reason] = Event("Warning", "Rejected", f"{reason}: {ready['message']}")
+        else:
+            found[reason] = Event("Warning", reason, ready["message"])
+    if (degraded := conditions.get("Degraded")) and degraded["status"] == "True":
+        reason = degraded["reason"]
+        # Ready may have said the same in its own word.
+        if not found.keys() & {reason, REPORTED.get(reason, Reason.WORKER_NOT_READY)}:
+            found[reason] = Event("Warning", "Degraded", f"{reason}: {degraded['message']}")
     return found
 
 

@@ -48,7 +48,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> Options:
     add("resync", "60s", "how often every Flow is reconciled, changed or not", _duration)
     add("check-timeout", "30s", "the longest that checking one Flow may take", _duration)
     add("check-memory", "768", "the most memory for checking one Flow, in MiB", int)
-    add("health-host", "127.0.0.1", "the address of /livez and /readyz")
+    add("health-host", "127.0.0.1", "the address of /livez, /readyz and /metrics")
     add("health-port", "8081", "their port", int)
     given = vars(parser.parse_args(arguments))
     if image := given.pop("worker_image"):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import orjson
 
 from flowgen.flows.resource import ReportedProblem
-from flowgen_operator.conditions import Reason
+from flowgen_operator.conditions import REPORTED, Reason
 from flowgen_operator.names import Body
 
 # How long a pod may wait for what a healthy cluster also keeps it waiting for. An autoscaler looks every 10 s.
@@ -26,12 +26,6 @@ _MISSING = re.compile(
 )
 # Other lines of a log may hold the flow's data, which must not reach the status.
 _ERROR_LINE = re.compile(r"(?:\S+: )?error: (.*)|[\d:]+ ERROR (.*)|([\w.]+(?:Error|Exception): .*|exec .*)")
-_REPORTED = {
-    "CannotStart": Reason.WORKER_CRASHED,
-    "CannotConnect": Reason.CANNOT_CONNECT,
-    "SourceDisconnected": Reason.CANNOT_CONNECT,
-    "StoreUnavailable": Reason.STORE_UNAVAILABLE,
-}
 
 
 class Cause(NamedTuple):
@@ -61,7 +55,7 @@ def age(pod: Body, now: datetime) -> float:
 
 def waits_silently(pod: Body) -> bool:
     """Whether its cause can change while its status does not, by an Event or by the passing of time."""
-    waiting = {container.get("state", {}).get("waiting", {}).get("reason") for container in _containers(pod)}
+    waiting = {container.get("state", {}).get("waiting", {}).get("reason") for container in containers(pod)}
     return _is_unschedulable(pod) or bool(waiting & {*_NOT_CREATED, "CreateContainerConfigError"})
 
 
@@ -71,10 +65,10 @@ def causes_of(pod: Body, events: Sequence[Body], problems: Sequence[ReportedProb
         lasting = not coming and age(pod, now) >= _SECONDS_TO_SCHEDULE
         message = f"No node fits: {_condition(pod, 'PodScheduled').get('message', '')}"
         return [Cause(Reason.UNSCHEDULABLE if lasting else Reason.PROGRESSING, message)]
-    reported = [Cause(_REPORTED.get(item.reason, Reason.WORKER_NOT_READY), described(item)) for item in problems]
+    reported = [Cause(REPORTED.get(item.reason, Reason.WORKER_NOT_READY), described(item)) for item in problems]
     # A worker that runs and says what it waits for has got past whatever ended the one before it.
     waiting = any(cause.reason != Reason.WORKER_CRASHED for cause in reported)
-    for container in _containers(pod):
+    for container in containers(pod):
         if container.get("ready") or (waiting and "running" in container.get("state", {})):
             continue
         if cause := _container_cause(pod, container, events, now):
@@ -99,7 +93,7 @@ def _container_cause(pod: Body, container: Body, events: Sequence[Body], now: da
     if reason == "CreateContainerConfigError":
         return _set_up_cause(pod, message, now)
     if ended := state.get("terminated") or container.get("lastState", {}).get("terminated"):
-        return _crash(pod, container["name"], ended)
+        return crash(pod, container["name"], ended)
     return Cause(Reason.POD_NOT_STARTED, f"{reason}: {message}") if reason else None
 
 
@@ -115,7 +109,7 @@ def _set_up_cause(pod: Body, message: str, now: datetime) -> Cause:
     return Cause(Reason.POD_NOT_STARTED if age(pod, now) >= _SECONDS_TO_SET_UP else Reason.PROGRESSING, message)
 
 
-def _crash(pod: Body, name: str, ended: Body) -> Cause:
+def crash(pod: Body, name: str, ended: Body) -> Cause:
     who = "The worker" if name == "worker" else f"The container '{name}'"
     if ended.get("reason") == "OOMKilled":
         own: Body = next((item for item in pod["spec"]["containers"] if item["name"] == name), {})
@@ -143,7 +137,7 @@ def _errors_in(log: str) -> Iterator[str]:
                 yield f"{entry.get('message')}: {entry['error']}"
 
 
-def _containers(pod: Body) -> list[Body]:
+def containers(pod: Body) -> list[Body]:
     """With those that a webhook has added, but for init containers that are done."""
     status = pod["status"]
     first = status.get("initContainerStatuses", [])

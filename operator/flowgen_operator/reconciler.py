@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 import structlog
 
-from flowgen.flows.resource import KIND, ROLE_LABEL
+from flowgen.flows.resource import KIND, ROLE_LABEL, PodReport
 from flowgen.store.configmap_format import STATUS_PART, object_name
 from flowgen_operator import events, pods
-from flowgen_operator.api import Api
+from flowgen_operator.api import Api, ApiError
 from flowgen_operator.builders.budgets import build_budget
 from flowgen_operator.builders.deployments import build_deployment
 from flowgen_operator.builders.revisions import Revision, build_revision, stored_revision
@@ -17,10 +17,13 @@ from flowgen_operator.builders.services import address_of, build_service
 from flowgen_operator.checker import Checker
 from flowgen_operator.children import ensure, refuse_foreign
 from flowgen_operator.conditions import Blocked, Reason
+from flowgen_operator.figures import Figures
+from flowgen_operator.metrics import Metrics
 from flowgen_operator.names import REVISION_LABEL, REVISION_ROLE, STATUS_ROLE, Body, Key, key_of, owns, selector_text
 from flowgen_operator.resources import read_bundles, sources_of, texts_of
 from flowgen_operator.state import State
 from flowgen_operator.status import Observed, build_status, revision_of, rolled_out
+from flowgen_operator.troubles import troubles_of
 
 # Events are not watched, so a pod that is being set up is looked at again: soon at first, then ever more seldom.
 _SHORTEST_LOOK, _LONGEST_LOOK = 1.0, 30.0
@@ -29,9 +32,15 @@ _MOST_PODS_DIAGNOSED = 5
 
 class Reconciler:
     def __init__(
-        self, api: Api, checker: Checker, worker_defaults: Body, look_again: Callable[[Key, float], None]
+        self,
+        api: Api,
+        checker: Checker,
+        worker_defaults: Body,
+        metrics: Metrics,
+        look_again: Callable[[Key, float], None],
     ) -> None:
         self._look_again = look_again
+        self._metrics = metrics
         self._api = api
         self._checker = checker
         self._worker_defaults = worker_defaults
@@ -41,17 +50,32 @@ class Reconciler:
     def flows_that_read(self, config_map: Key) -> list[Key]:
         return [flow for flow, sources in self._inputs.items() if config_map in sources]
 
+    def known_flows(self) -> list[Key]:
+        return list(self._inputs)
+
     async def reconcile(self, key: Key) -> bool:
         """Returns False if the Flow should be tried again without waiting for an event."""
+        try:
+            settled = await self._reconcile(key)
+        except Exception as error:
+            lost_a_race = isinstance(error, ApiError) and error.status in (404, 409)
+            self._metrics.count("conflict" if lost_a_race else "error")
+            raise
+        self._metrics.count("success" if settled else "blocked")
+        return settled
+
+    async def _reconcile(self, key: Key) -> bool:
         flow = await self._api.get(KIND, key)
         if flow is None or "deletionTimestamp" in flow["metadata"]:
             # Owner references remove the children.
             self._inputs.pop(key, None)
             self._checker.forget(key)
+            self._metrics.forget(key)
             return True
+        self._metrics.show(key, flow.get("status", {}))
         claim = Key(key.namespace, object_name(flow["spec"].get("stateId", str(key)), STATUS_PART))
         self._inputs[key] = [*sources_of(flow), claim]
-        this = _Pass(self._api, self._checker, self._worker_defaults, flow)
+        this = _Pass(self._api, self._checker, self._worker_defaults, self._metrics, flow)
         settled = await this.run()
         if this.next_looks:
             self._look_again(key, min(this.next_looks))
@@ -61,7 +85,8 @@ class Reconciler:
 class _Pass:
     """One reconcile of one Flow."""
 
-    def __init__(self, api: Api, checker: Checker, worker_defaults: Body, flow: Body) -> None:
+    def __init__(self, api: Api, checker: Checker, worker_defaults: Body, metrics: Metrics, flow: Body) -> None:
+        self._metrics = metrics
         self._api = api
         self._checker = checker
         self._worker_defaults = worker_defaults
@@ -174,33 +199,46 @@ class _Pass:
 
     async def _diagnose(self) -> None:
         observed, now = self._observed, datetime.now(UTC)
-        observed.problems = await self._state.problems()
-        deployment = observed.deployment
-        if not deployment or not deployment.get("status", {}).get("replicas") or rolled_out(deployment):
+        reports = await self._state.reports()
+        # The last pods of a Flow that has been stopped are no cause for concern.
+        if not observed.deployment or not observed.deployment["spec"]["replicas"]:
             return
-        target, stuck = revision_of(deployment), []
-        for pod in await self._state.list_pods():
-            if not pods.is_live(pod) or pods.is_ready(pod):
+        target = revision_of(observed.deployment)
+        for pod in sorted(await self._state.list_pods(), key=_seniority):
+            name, is_live = pod["metadata"]["name"], pods.is_live(pod)
+            serves = is_live and pods.is_ready(pod)
+            # An older pod that serves nobody is about to go, so it says nothing about the edit that replaces it.
+            if not serves and pod["metadata"]["labels"].get(REVISION_LABEL) != target:
                 continue
-            if pod["metadata"]["labels"].get(REVISION_LABEL) == target:
-                stuck.append(pod)
-            else:
-                # It serves nobody and is about to go, so it says nothing about the edit that replaces it.
-                observed.problems = [found for found in observed.problems if found.pod != pod["metadata"]["name"]]
-        for pod in sorted(stuck, key=lambda pod: pod["metadata"]["creationTimestamp"]):
-            name, history = pod["metadata"]["name"], []
-            if pods.waits_silently(pod):
-                if len(self.next_looks) == _MOST_PODS_DIAGNOSED:
-                    continue
-                self.next_looks.append(min(max(pods.age(pod, now) / 5, _SHORTEST_LOOK), _LONGEST_LOOK))
-                about = f"involvedObject.uid={pod['metadata']['uid']}"
-                history = await self._api.find("Event", self._key.namespace, fieldSelector=about)
-            reported = [found.problem for found in observed.problems if found.pod == name]
-            observed.causes += [(name, cause) for cause in pods.causes_of(pod, history, reported, now)]
+            if "deletionTimestamp" in pod["metadata"]:
+                continue
+            report = reports.get(name)
+            causes = await self._causes(pod, report, now) if is_live and not serves else []
+            troubles = troubles_of(pod, report, causes, now)
+            observed.causes += [(name, cause) for cause in causes]
+            observed.troubles += troubles
+            observed.reports += [report] if report else []
+            observed.workers += is_live or bool(troubles)
+        self._look_at([trouble.until for trouble in observed.troubles if trouble.until], now)
+
+    async def _causes(self, pod: Body, report: PodReport | None, now: datetime) -> list[pods.Cause]:
+        history = []
+        if pods.waits_silently(pod):
+            if len(self.next_looks) == _MOST_PODS_DIAGNOSED:
+                self._observed.some_undiagnosed = True
+                return []
+            self.next_looks.append(min(max(pods.age(pod, now) / 5, _SHORTEST_LOOK), _LONGEST_LOOK))
+            about = f"involvedObject.uid={pod['metadata']['uid']}"
+            history = await self._api.find("Event", self._key.namespace, fieldSelector=about)
+        return pods.causes_of(pod, history, report.problems if report else [], now)
+
+    def _look_at(self, times: list[datetime], now: datetime) -> None:
+        self.next_looks += [max((time - now).total_seconds(), _SHORTEST_LOOK) for time in times]
 
     async def _write_status(self) -> None:
         now = datetime.now(UTC)
         status, before = build_status(self._flow, self._observed, now), self._flow.get("status", {})
+        self._look_at(Figures(status, self._observed.reports, now).held_until(), now)
         if status == before:
             return
         operations = [
@@ -209,6 +247,7 @@ class _Pass:
             {"op": "add", "path": "/status", "value": status},
         ]
         await self._api.patch(KIND, self._key, operations, "status")
+        self._metrics.show(self._key, status)
         said = [(condition["reason"], condition["message"]) for condition in before.get("conditions", [])]
         for condition in status["conditions"]:
             if (condition["reason"], condition["message"]) not in said:
@@ -237,3 +276,7 @@ class _Pass:
                 keep(self._stored(pod["metadata"]["labels"].get(REVISION_LABEL)))
         for config_map in unused.values():
             await self._api.delete("ConfigMap", config_map)
+
+
+def _seniority(pod: Body) -> tuple[str, str]:
+    return pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]

@@ -1,6 +1,4 @@
-"""The problems that a Flow's workers report, each pod in its own entry of a status ConfigMap."""
-
-from typing import NamedTuple
+"""What a Flow's workers report, each pod in its own entry of a status ConfigMap."""
 
 from pydantic import ValidationError
 
@@ -10,27 +8,21 @@ from flowgen_operator.names import Body, key_of
 from flowgen_operator.pods import is_live
 
 
-class PodProblem(NamedTuple):
-    pod: str
-    problem: ReportedProblem
-
-
-async def collect_problems(api: Api, status_objects: list[Body], pods: list[Body]) -> list[PodProblem]:
-    """Removes the reports of pods that are gone. `pods` must have been listed after the reports were read."""
+async def collect_reports(api: Api, status_objects: list[Body], pods: list[Body]) -> dict[str, PodReport]:
+    """By pod. Removes the reports of pods that are gone, so `pods` must have been listed after they were read."""
     live = {pod["metadata"]["name"] for pod in pods if is_live(pod)}
-    found = []
+    found: dict[str, PodReport] = {}
     for status in status_objects:
         reports = status.get("data", {})
         if gone := reports.keys() - live:
             await api.merge("ConfigMap", key_of(status), {"data": dict.fromkeys(gone)})
-        for name in sorted(reports.keys() & live):
-            found += [PodProblem(name, problem) for problem in _problems_in(reports[name])]
+        found |= {name: _parsed(reports[name]) for name in reports.keys() & live}
     return found
 
 
-def _problems_in(report: str) -> list[ReportedProblem]:
+def _parsed(report: str) -> PodReport:
     try:
-        return PodReport.model_validate_json(report).problems
+        return PodReport.model_validate_json(report)
     except ValidationError:
         message = "the operator cannot read this worker's report; run both of the same release"
-        return [ReportedProblem(task="", reason="UnreadableReport", message=message)]
+        return PodReport(problems=[ReportedProblem(task="", reason="UnreadableReport", message=message)])

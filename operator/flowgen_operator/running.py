@@ -7,6 +7,7 @@ import socket
 from collections.abc import Coroutine
 from typing import Any
 
+import prometheus_client
 from aiohttp import web
 
 from flowgen.errors import PermanentError
@@ -14,6 +15,7 @@ from flowgen.serving.connections import Site
 from flowgen_operator.api import Api
 from flowgen_operator.checker import Checker
 from flowgen_operator.lease import Lease
+from flowgen_operator.metrics import Metrics
 from flowgen_operator.names import MANAGER, Key
 from flowgen_operator.options import Options
 from flowgen_operator.reconciler import Reconciler
@@ -27,15 +29,16 @@ _LONGEST_RECONCILE = 600
 async def run(options: Options) -> None:
     api = Api()
     checker = Checker(options.check_timeout, options.check_memory, options.app_defaults)
-    queue = WorkQueue()
-    reconciler = Reconciler(api, checker, options.worker_defaults, queue.add_later)
-    watcher = Watcher(api, options.namespaces, queue, reconciler.flows_that_read)
+    queue, metrics = WorkQueue(), Metrics()
+    reconciler = Reconciler(api, checker, options.worker_defaults, metrics, queue.add_later)
+    watcher = Watcher(api, options.namespaces, queue, reconciler.flows_that_read, reconciler.known_flows)
     # A restarted container has the same name and process id, and so resumes without waiting.
     identity = f"{socket.gethostname()}_{os.getpid()}"
     lease = Lease(api, Key(options.lease_namespace, MANAGER), identity, options.lease_seconds)
 
     async def lead() -> None:
         await lease.acquire()
+        metrics.is_leader = True
         await _until_one_ends(
             lease.hold(),
             queue.run(reconciler.reconcile, _RECONCILES_AT_ONCE),
@@ -46,7 +49,7 @@ async def run(options: Options) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    probes = await _serve_probes(options, queue, watcher)
+    probes = await _serve_probes(options, queue, watcher, metrics)
     try:
         await _until_one_ends(lead(), stopping.wait())
     finally:
@@ -68,7 +71,7 @@ async def _until_one_ends(*jobs: Coroutine[Any, Any, object]) -> None:
         task.result()
 
 
-async def _serve_probes(options: Options, queue: WorkQueue, watcher: Watcher) -> web.AppRunner:
+async def _serve_probes(options: Options, queue: WorkQueue, watcher: Watcher, metrics: Metrics) -> web.AppRunner:
     async def live(_: web.Request) -> web.Response:
         if watcher.deaf:
             return web.Response(status=503, text="the watch on Flows has stopped reporting changes\n")
@@ -76,9 +79,17 @@ async def _serve_probes(options: Options, queue: WorkQueue, watcher: Watcher) ->
             return web.Response(status=503, text="a reconcile is stuck\n")
         return web.Response(text="ok\n")
 
+    registry = prometheus_client.CollectorRegistry()
+    registry.register(metrics)
+    prometheus_client.ProcessCollector(registry=registry)
+
+    async def scrape(_: web.Request) -> web.Response:
+        headers = {"Content-Type": prometheus_client.CONTENT_TYPE_PLAIN_0_0_4}
+        return web.Response(body=prometheus_client.generate_latest(registry), headers=headers)
+
     app = web.Application()
     # A standby is ready too: an upgrade would otherwise wait for the pod that it is meant to replace.
-    app.add_routes([web.get("/livez", live), web.get("/readyz", live)])
+    app.add_routes([web.get("/livez", live), web.get("/readyz", live), web.get("/metrics", scrape)])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     try:

@@ -6,7 +6,7 @@ The status object is named after the identity and always belongs to its Flow, so
 import asyncio
 from collections.abc import Sequence
 
-from flowgen.flows.resource import KIND, ROLE_LABEL
+from flowgen.flows.resource import KIND, ROLE_LABEL, PodReport
 from flowgen.store.configmap_format import IDENTITY_ANNOTATION, NAME_PREFIX, PARTS, STATUS_PART, object_name
 from flowgen_operator.api import Api, ApiError
 from flowgen_operator.builders import state as builders
@@ -16,7 +16,7 @@ from flowgen_operator.children import ensure, explaining_refusal, refuse_foreign
 from flowgen_operator.conditions import Blocked, Reason
 from flowgen_operator.names import REVISION_LABEL, STATE_ROLE, Body, Key, key_of, owns, selector_text
 from flowgen_operator.pods import has_ended
-from flowgen_operator.reports import PodProblem, collect_problems
+from flowgen_operator.reports import collect_reports
 
 _ACCESS_KINDS = ("ServiceAccount", "Role", "RoleBinding")
 
@@ -79,9 +79,9 @@ class State:
             self._access[body["kind"]] = await ensure(self._api, flow, body, self._access[body["kind"]])
         self._granted = names
 
-    async def problems(self) -> list[PodProblem]:
+    async def reports(self) -> dict[str, PodReport]:
         reported = [item for item in self._status_objects() if item.get("data")]
-        return await collect_problems(self._api, reported, await self.list_pods()) if reported else []
+        return await collect_reports(self._api, reported, await self.list_pods()) if reported else {}
 
     async def tidy(self) -> None:
         """Gives up identities that no pod uses, and applies `keepState` to all state that this Flow has used."""

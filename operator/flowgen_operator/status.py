@@ -4,15 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from flowgen.flows.resource import FlowStatus
+from flowgen.flows.resource import FlowStatus, PodReport
 from flowgen_operator.builders.revisions import Revision
 from flowgen_operator.conditions import Blocked, Reason
+from flowgen_operator.figures import FIELDS, Figures
 from flowgen_operator.names import REVISION_LABEL, Body, selector_text
-from flowgen_operator.pods import Cause, described
-from flowgen_operator.reports import PodProblem
+from flowgen_operator.pods import Cause
+from flowgen_operator.troubles import Trouble
 
 _LONGEST_MESSAGE = 4000
 _MOST_WARNINGS = 20
+# Of several troubles, the first of these gives Degraded its reason: they say that messages are not being delivered.
+_GRAVEST = ("OOMKilled", "CannotConnect", "DeadLettering", "Failing", "Stalled")
 
 
 @dataclass
@@ -24,7 +27,11 @@ class Observed:
     address: str | None = None
     blocked: Blocked | None = None
     warnings: list[str] = field(default_factory=list)
-    problems: list[PodProblem] = field(default_factory=list)
+    reports: list[PodReport] = field(default_factory=list)
+    troubles: list[Trouble] = field(default_factory=list)
+    # The pods that are live or have a trouble, and whether there were too many to look into.
+    workers: int = 0
+    some_undiagnosed: bool = False
     # Why pods of the target are not ready, each with its pod's name.
     causes: list[tuple[str, Cause]] = field(default_factory=list)
 
@@ -44,7 +51,8 @@ def rolled_out(deployment: Body) -> bool:
 def build_status(flow: Body, observed: Observed, now: datetime) -> Body:
     generation = flow["metadata"]["generation"]
     reason, message = _readiness(flow, observed)
-    before = {condition["type"]: condition for condition in flow.get("status", {}).get("conditions", [])}
+    old = flow.get("status", {})
+    before = {condition["type"]: condition for condition in old.get("conditions", [])}
     pods = (observed.deployment or {}).get("status", {})
 
     def condition(kind: str, holds: bool, reason: str, message: str) -> Body:
@@ -59,14 +67,21 @@ def build_status(flow: Body, observed: Observed, now: datetime) -> Body:
         }
 
     ready = condition("Ready", reason in (Reason.AVAILABLE, Reason.SCALED_TO_ZERO), reason.value, message)
-    if problems := observed.problems:
-        lines = _lines((pod, described(problem)) for pod, problem in problems)
-        degraded = condition("Degraded", True, problems[0].problem.reason, lines)
+    troubles = _troubles(observed, reason, message)
+    affected = len({trouble.pod for trouble in troubles if trouble.pod})
+    if troubles:
+        degraded = condition("Degraded", True, troubles[0].reason, _account(troubles, affected, observed))
+        health = "Degraded"
     else:
         degraded = condition("Degraded", False, "NoProblems", "No worker reports a problem.")
+        is_stopped = reason in (Reason.SUSPENDED, Reason.SCALED_TO_ZERO) or not flow["spec"].get("replicas", 1)
+        health = "Stopped" if is_stopped else "Healthy" if pods.get("readyReplicas") else "Starting"
     status = {
         "observedGeneration": generation,
         "conditions": [ready, degraded],
+        "health": health,
+        "reason": (degraded if troubles else ready)["reason"],
+        "affectedReplicas": affected or None,
         "revision": observed.running and observed.running.id,
         "targetRevision": observed.target and observed.target.id,
         "replicas": pods.get("replicas", 0),
@@ -76,7 +91,30 @@ def build_status(flow: Body, observed: Observed, now: datetime) -> Body:
         "source": observed.target and ",".join(observed.target.record.needs.sources),
         "warnings": [_shortened(warning) for warning in observed.warnings[:_MOST_WARNINGS]] or None,
     }
-    return FlowStatus.model_validate(status).model_dump(by_alias=True, exclude_none=True)
+    status = FlowStatus.model_validate(status).model_dump(by_alias=True, exclude_none=True)
+    return status | Figures(old, observed.reports, now).fields(
+        health_changed=(health, degraded["reason"]) != (old.get("health"), before.get("Degraded", {}).get("reason")),
+        writes_anyway=status != {name: value for name, value in old.items() if name not in FIELDS},
+    )
+
+
+def _troubles(observed: Observed, reason: Reason, message: str) -> list[Trouble]:
+    """The gravest first. `reason` and `message` are Ready's."""
+    # The other failures of Ready are those of pods, which are listed already.
+    of_the_flow = [Trouble(reason.value, message)] if observed.blocked or reason == Reason.ROLLOUT_FAILED else []
+    ranks = {name: rank for rank, name in enumerate(_GRAVEST)}
+    return sorted([*of_the_flow, *observed.troubles], key=lambda trouble: ranks.get(trouble.reason, len(ranks)))
+
+
+def _account(troubles: list[Trouble], affected: int, observed: Observed) -> str:
+    lines = _lines(
+        (item.pod, item.message if item.reason == troubles[0].reason else f"{item.reason}: {item.message}")
+        for item in troubles
+    )
+    if not affected or observed.workers < 2:
+        return lines
+    count = f"{'At least ' if observed.some_undiagnosed else ''}{affected} of {observed.workers}"
+    return f"{count} workers {'is' if affected == 1 else 'are'} affected.\n{lines}"
 
 
 def _readiness(flow: Body, observed: Observed) -> tuple[Reason, str]:
@@ -107,7 +145,8 @@ def _lines(said: Iterable[tuple[str, str]]) -> str:
     for pod, text in said:
         pods.setdefault(text, []).append(pod)
     return "\n".join(
-        f"{text} (pod {first}{f' and {len(more)} more' if more else ''})" for text, (first, *more) in pods.items()
+        f"{text} (pod {first}{f' and {len(more)} more' if more else ''})" if first else text
+        for text, (first, *more) in pods.items()
     )
 
 

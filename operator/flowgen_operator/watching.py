@@ -51,6 +51,7 @@ class Watcher:
         namespaces: Sequence[str],
         queue: WorkQueue,
         flows_that_read: Callable[[Key], Iterable[Key]],
+        known_flows: Callable[[], Iterable[Key]],
     ) -> None:
         """With no `namespaces`, the whole cluster is watched."""
         self._api = api
@@ -58,6 +59,7 @@ class Watcher:
         self._queue = queue
         self._logins = 0
         self._flows_that_read = flows_that_read
+        self._known_flows = known_flows
         # By uid: the latest generation that the watch reported, and for how many resyncs it has been behind.
         self._reported: dict[str, int] = {}
         self._behind: dict[str, int] = {}
@@ -106,8 +108,9 @@ class Watcher:
                 for uid, generation in generations.items()
                 if self._reported.get(uid, 0) < generation
             }
-            for flow in flows:
-                self._queue.add(key_of(flow))
+            # A watch that was broken has missed deletions, and those Flows would stay in the metrics.
+            for key in (*map(key_of, flows), *self._known_flows()):
+                self._queue.add(key)
 
     async def _log_in(self, **arguments: Any) -> kopf.ConnectionInfo:
         if self._logins:

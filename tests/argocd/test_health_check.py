@@ -6,17 +6,17 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 
-from flowgen.flows.resource import API_VERSION, KIND, ReportedProblem
+from flowgen.flows.resource import API_VERSION, KIND
 from flowgen_operator.conditions import Blocked, Reason
-from flowgen_operator.names import REVISION_LABEL
 from flowgen_operator.pods import Cause
-from flowgen_operator.reports import PodProblem
 from flowgen_operator.status import Observed, build_status
+from flowgen_operator.troubles import Trouble
 from tests.argocd.support import ARGOCD, HEALTH_CHECK
+from tests.operator.support import deployment
 from tests.support.servers import require, run
 
 UNSEEN = ("Progressing", "Waiting for the Flowgen operator to see this spec.")
-OUTAGE = PodProblem("orders-1", ReportedProblem(task="read", reason="Disconnected", message="the broker is gone"))
+OUTAGE = Trouble("CannotConnect", "Task 'read': the broker is gone", "orders-1")
 
 
 @pytest.fixture
@@ -50,16 +50,6 @@ def reconciled(flow, **observed):
     return flow | {"status": build_status(flow, Observed(**observed), datetime.now(UTC))}
 
 
-def deployment(wanted=2, **status):
-    """One that is rolled out in full, but for `status`."""
-    counts = dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), wanted)
-    return {
-        "metadata": {"generation": 7},
-        "spec": {"replicas": wanted, "template": {"metadata": {"labels": {REVISION_LABEL: "abc"}}}},
-        "status": {"observedGeneration": 7} | counts | status,
-    }
-
-
 def test_a_flow_is_progressing_until_the_operator_has_seen_it(health):
     assert health(new_flow()) == UNSEEN
 
@@ -84,7 +74,7 @@ def test_a_fix_is_not_blamed_for_the_mistake_before_it(health):
     fixed = edited(reconciled(new_flow(), blocked=Blocked(Reason.INVALID_FLOW, "a mistake")))
     assert health(fixed) == UNSEEN
 
-    replacing = reconciled(fixed, deployment=deployment(replicas=3, updatedReplicas=1), problems=[OUTAGE])
+    replacing = reconciled(fixed, deployment=deployment(replicas=3, updatedReplicas=1), troubles=[OUTAGE])
     assert health(replacing)[0] == "Progressing"
 
 
@@ -92,24 +82,35 @@ def test_a_rejected_edit_is_degraded_with_its_message_though_the_old_pods_are_re
     message = "Task 'price': expected \"}\" at line 3\nTask 'größe': 100% of %s \\ is wrong"
     flow = reconciled(new_flow(), deployment=deployment(), blocked=Blocked(Reason.INVALID_FLOW, message))
 
-    assert health(flow) == ("Degraded", message)
+    assert health(flow) == ("Degraded", f"InvalidFlow: {message}")
 
 
 def test_a_new_pod_that_cannot_start_is_degraded_with_the_cause(health):
     causes = [("orders-2", Cause(Reason.CANNOT_CONNECT, "nothing listens there"))]
-    flow = reconciled(new_flow(), deployment=deployment(replicas=3, updatedReplicas=1), causes=causes)
+    troubles = [Trouble("CannotConnect", "nothing listens there", "orders-2")]
+    flow = reconciled(
+        new_flow(), deployment=deployment(replicas=3, updatedReplicas=1), causes=causes, troubles=troubles
+    )
 
-    assert health(flow) == ("Degraded", "nothing listens there (pod orders-2)")
+    assert health(flow) == ("Degraded", "CannotConnect: nothing listens there (pod orders-2)")
 
 
 def test_a_problem_of_a_ready_worker_is_degraded(health):
-    flow = reconciled(new_flow(), deployment=deployment(), problems=[OUTAGE])
+    flow = reconciled(new_flow(), deployment=deployment(), troubles=[OUTAGE], workers=2)
 
-    assert health(flow) == ("Degraded", "Task 'read': the broker is gone (pod orders-1)")
+    message = "CannotConnect: 1 of 2 workers is affected.\nTask 'read': the broker is gone (pod orders-1)"
+    assert health(flow) == ("Degraded", message)
+
+
+def test_a_failure_that_an_older_operator_shows_only_in_ready_is_degraded(health):
+    flow = reconciled(new_flow(), blocked=Blocked(Reason.INVALID_FLOW, "a mistake"))
+    flow["status"]["conditions"][1] |= {"status": "False", "reason": "NoProblems"}
+
+    assert health(flow) == ("Degraded", "InvalidFlow: a mistake")
 
 
 def test_a_suspended_flow_is_suspended_whatever_its_last_pod_reports(health):
-    flow = reconciled(new_flow(suspend=True), deployment=deployment(0, replicas=1), problems=[OUTAGE])
+    flow = reconciled(new_flow(suspend=True), deployment=deployment(0, replicas=1), troubles=[OUTAGE])
 
     assert health(flow) == ("Suspended", "spec.suspend is true.")
 

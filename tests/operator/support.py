@@ -9,7 +9,9 @@ import urllib.request
 from pathlib import Path
 
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
+from flowgen.store.configmap_format import object_name
 from tests.support.configmap_store import pod_environment
 from tests.support.servers import Process, free_port, wait_for
 
@@ -58,6 +60,40 @@ def ready_condition(body):
 
 def degraded(status):
     return next(condition for condition in status["conditions"] if condition["type"] == "Degraded")
+
+
+def write(namespace, part, data):
+    """Into one of the Flow's state objects, as a worker would."""
+    path = namespace.path("configmaps", object_name(f"{namespace.name}/orders", part))
+    namespace.request("PATCH", path, {"data": data}, "application/merge-patch+json")
+
+
+def set_status(namespace, pod, status):
+    path = namespace.path("pods", pod["name"], "status")
+    namespace.request("PATCH", path, {"status": status}, "application/merge-patch+json")
+
+
+def counts(namespace, last):
+    """Of the Flow's Events by reason, once there is one of the reason `last`."""
+
+    def look():
+        found = {}
+        for item in namespace.all("events"):
+            if item["involvedObject"]["kind"] == "Flow":
+                found[item["reason"]] = found.get(item["reason"], 0) + item["count"]
+        return found if last.items() <= found.items() else None
+
+    return wait_for(look, f"the Events {last}", timeout=20)
+
+
+def deployment(wanted=2, **status):
+    """One that is rolled out in full, but for `status`."""
+    counts = dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), wanted)
+    return {
+        "metadata": {"generation": 7},
+        "spec": {"replicas": wanted, "template": {"metadata": {"labels": {"flowgen.io/revision": "abc"}}}},
+        "status": {"observedGeneration": 7} | counts | status,
+    }
 
 
 def worker_of(cluster, namespace, folder):
@@ -187,3 +223,15 @@ class Operator(Process):
             return opener.open(f"http://127.0.0.1:{self.port}{path}", timeout=10).status
         except urllib.error.HTTPError as error:
             return error.code
+
+    def samples(self, name, **labels):
+        """Of one metric, those with these labels. Each is keyed by the values of its other labels, in name order."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://127.0.0.1:{self.port}/metrics", timeout=10) as response:
+            families = list(text_string_to_metric_families(response.read().decode()))
+        return {
+            tuple(value for key, value in sorted(sample.labels.items()) if key not in labels): sample.value
+            for family in families
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        }

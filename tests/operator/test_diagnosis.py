@@ -10,7 +10,7 @@ import pytest
 
 from flowgen.flows.resource import ReportedProblem
 from flowgen_operator.pods import causes_of
-from tests.operator.support import SHOW, TICK, degraded, flow, ready_condition, script, worker_of
+from tests.operator.support import SHOW, TICK, counts, degraded, flow, ready_condition, script, set_status, worker_of
 from tests.support.servers import Debian, Process, free_port, require, wait_for
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -126,24 +126,6 @@ def new_pod(namespace):
     return pod["metadata"]
 
 
-def set_status(namespace, pod, status):
-    path = namespace.path("pods", pod["name"], "status")
-    namespace.request("PATCH", path, {"status": status}, "application/merge-patch+json")
-
-
-def counts(namespace, last):
-    """Of the Flow's Events by reason, once there is one of the reason `last`."""
-
-    def look():
-        found = {}
-        for item in namespace.all("events"):
-            if item["involvedObject"]["kind"] == "Flow":
-                found[item["reason"]] = found.get(item["reason"], 0) + item["count"]
-        return found if last.items() <= found.items() else None
-
-    return wait_for(look, f"the Events {last}", timeout=20)
-
-
 @pytest.mark.usefixtures("operator")
 class TestInACluster:
     def test_a_missing_secret_is_named_while_the_old_pod_serves_and_clears_by_itself(self, namespace):
@@ -163,6 +145,8 @@ class TestInACluster:
 
         stuck = namespace.wait_for("MissingSecret")
         assert ready_condition(stuck)["message"] == f"{NO_SECRET} (pod {pod['name']})"
+        assert degraded(stuck["status"])["message"] == f"1 of 2 workers is affected.\n{NO_SECRET} (pod {pod['name']})"
+        assert (stuck["status"]["health"], stuck["status"]["reason"]) == ("Degraded", "MissingSecret")
         assert (stuck["status"]["revision"], stuck["status"]["readyReplicas"]) == (good, 1)
         post("pull", event("Pulling", kind="Normal"))
         namespace.wait_for("Progressing")
@@ -184,7 +168,8 @@ class TestInACluster:
             namespace.wait_for("WorkerCrashed", where=lambda status: f"attempt {number}" in str(status))  # noqa: B023
         namespace.apply(flow(TICK, SHOW))
 
-        namespace.wait_for("Progressing", where=lambda status: status["replicas"] == 2)
+        replacing = namespace.wait_for("Progressing", where=lambda status: status["replicas"] == 2)
+        assert replacing["status"]["health"] == "Starting"
         assert counts(namespace, {"RollingOut": 2}) == {"RollingOut": 2, "WorkerCrashed": 1}
 
     def test_a_rejection_that_comes_again_is_counted(self, namespace):

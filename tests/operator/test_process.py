@@ -64,6 +64,9 @@ def test_a_standby_takes_over_without_writing_and_flows_can_be_deleted_with_no_o
     standby.wait_for_output("holds it")
     assert standby.probe("/readyz") == 200
     assert "Watching Flows" not in standby.output()
+    assert [each.samples("flowgen_operator_leader") for each in (leader, standby)] == [{(): 1}, {(): 0}]
+    conditions = leader.samples("flowgen_operator_flow_condition")
+    assert (len(conditions), standby.samples("flowgen_operator_flow_condition")) == (2, {})
     template = namespace.template()
 
     assert leader.stop() == 0
@@ -73,6 +76,11 @@ def test_a_standby_takes_over_without_writing_and_flows_can_be_deleted_with_no_o
     wait_for(lambda: requests(namespace, {("services", "GET")}) > read + 5, "five reconciles", interval=0.5)
 
     assert requests(namespace, writes) == written
+    assert standby.samples("flowgen_operator_leader") == {(): 1}
+    assert standby.samples("flowgen_operator_flow_condition") == {
+        ("Ready", "orders", namespace.name, "Available"): 1,
+        ("Degraded", "orders", namespace.name, "NoProblems"): 0,
+    }
     assert namespace.template() == template
     assert [item["count"] for item in namespace.all("events") if item["reason"] == "RolledOut"] == [1]
     assert namespace.get("flows")["spec"] == body["spec"]
@@ -137,6 +145,9 @@ async def test_with_a_frozen_watch_flows_are_still_reconciled_and_liveness_fails
 
         await asyncio.to_thread(namespace.wait_for, "Progressing")
         await asyncio.to_thread(wait_for, lambda: operator.probe("/livez") == 503, "liveness to fail", timeout=20)
+        assert operator.samples("flowgen_operator_flow_condition")
+        namespace.delete("flows")
+        await asyncio.to_thread(wait_for, lambda: not operator.samples("flowgen_operator_flow_condition"), "it to go")
         operator.kill()
 
 

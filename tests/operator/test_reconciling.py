@@ -33,8 +33,18 @@ def test_a_flow_gets_its_objects_turns_ready_and_takes_them_along_when_deleted(n
     assert (ready_condition(ready)["status"], ready_condition(ready)["observedGeneration"]) == ("True", 1)
     assert status["address"] == f"http://orders.{namespace.name}.svc:3000"
     header, row = namespace.kubectl("get", "flows").splitlines()
-    assert header.split() == ["NAME", "READY", "REPLICAS", "SOURCE", "REASON", "AGE"]
-    assert row.split()[:5] == ["orders", "True", "1", "http_endpoint", "Available"]
+    assert header.split() == [
+        "NAME",
+        "READY",
+        "REPLICAS",
+        "SOURCE",
+        "HEALTH",
+        "REASON",
+        "BACKLOG",
+        "LAST-SUCCESS",
+        "AGE",
+    ]
+    assert row.split()[:6] == ["orders", "True", "1", "http_endpoint", "Healthy", "Available"]
     [pod] = json.loads(namespace.kubectl("get", "pods", "-l", status["selector"], "-o", "json"))["items"]
     assert pod["spec"]["containers"][0]["image"] == WORKER_IMAGE
     service, revision = namespace.get("services"), namespace.get("configmaps", f"orders-{status['revision']}")

@@ -6,7 +6,18 @@ import pytest
 
 from flowgen.store.configmap_format import PARTS, object_name
 from flowgen_operator.checks import check_spec
-from tests.operator.support import SHOW, TICK, config_map, degraded, flow, ready_condition, requests, script, worker_of
+from tests.operator.support import (
+    SHOW,
+    TICK,
+    config_map,
+    degraded,
+    flow,
+    ready_condition,
+    requests,
+    script,
+    worker_of,
+    write,
+)
 from tests.support.servers import free_port, wait_for
 
 ACCOUNT = "orders-flowgen-worker"
@@ -16,11 +27,6 @@ MEMORY = {"cache": {"type": "memory"}}
 
 def state(namespace, part, identity=None):
     return namespace.get("configmaps", object_name(identity or f"{namespace.name}/orders", part))
-
-
-def write(namespace, part, data):
-    path = namespace.path("configmaps", object_name(f"{namespace.name}/orders", part))
-    namespace.request("PATCH", path, {"data": data}, "application/merge-patch+json")
 
 
 def may(namespace, account, verb, name, resource="configmaps"):
@@ -179,7 +185,9 @@ class TestInACluster:
 
         found = namespace.wait_for("Available", where=lambda status: degraded(status)["status"] == "True")["status"]
         assert degraded(found)["reason"] == "MessageStuck"
-        assert degraded(found)["message"] == f"Task 'tick': offset 7 keeps failing (pod {first} and 1 more)"
+        affected, problem = degraded(found)["message"].split("\n")
+        assert affected == "2 of 2 workers are affected."
+        assert problem in {f"Task 'tick': offset 7 keeps failing (pod {pod} and 1 more)" for pod in (first, second)}
         assert state(namespace, "status")["data"].keys() == {first, second}
         write(namespace, "status", {first: None, second: "{"})
         namespace.wait_for("Available", where=lambda status: degraded(status)["reason"] == "UnreadableReport")

@@ -25,10 +25,10 @@ data:
     if ready.reason == "Suspended" then
       return { status = "Suspended", message = ready.message }
     end
-    if ready.status == "False" then
-      return { status = "Degraded", message = ready.message }
-    end
     if degraded ~= nil and degraded.status == "True" then
-      return { status = "Degraded", message = degraded.message }
+      return { status = "Degraded", message = degraded.reason .. ": " .. degraded.message }
+    end
+    if ready.status == "False" then
+      return { status = "Degraded", message = ready.reason .. ": " .. ready.message }
     end
     return { status = "Healthy", message = ready.message }

@@ -12,8 +12,12 @@ _COLUMNS: list[Schema] = [
     {"name": "Ready", "type": "string", "jsonPath": f"{_READY}.status"},
     {"name": "Replicas", "type": "integer", "jsonPath": ".status.readyReplicas"},
     {"name": "Source", "type": "string", "jsonPath": ".status.source"},
-    {"name": "Reason", "type": "string", "jsonPath": f"{_READY}.reason"},
+    {"name": "Health", "type": "string", "jsonPath": ".status.health"},
+    {"name": "Reason", "type": "string", "jsonPath": ".status.reason"},
+    {"name": "Backlog", "type": "integer", "jsonPath": ".status.backlog"},
+    {"name": "Last-Success", "type": "date", "jsonPath": ".status.lastSuccessTime"},
     {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+    {"name": "Affected", "type": "integer", "jsonPath": ".status.affectedReplicas", "priority": 1},
     {"name": "Revision", "type": "string", "jsonPath": ".status.revision", "priority": 1},
     {"name": "Address", "type": "string", "jsonPath": ".status.address", "priority": 1},
 ]

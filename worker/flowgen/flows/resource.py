@@ -206,13 +206,26 @@ class Condition(KubernetesSettings):
     last_transition_time: str = required("When the status last changed.")
 
 
+class WriteTimes(KubernetesSettings):
+    """When the operator last changed the fields that it writes sparingly."""
+
+    backlog: str | None = option(None, "Of status.backlog.")
+    last_success_time: str | None = option(None, "Of status.lastSuccessTime.")
+
+
 class FlowStatus(KubernetesSettings):
     """What the operator last saw."""
 
     observed_generation: int | None = option(None, "The metadata.generation that this describes.")
     conditions: list[Condition] = option(
-        [], "Ready: every worker runs the current spec and is ready; Degraded: a worker reports a lasting problem."
+        [], "Ready: every worker runs the current spec and is ready; Degraded: something needs attention."
     )
+    health: str | None = option(None, "Healthy, Degraded, Starting (no worker is ready yet) or Stopped.")
+    reason: str | None = option(None, "The reason of Degraded while that is True, and else of Ready.")
+    affected_replicas: int | None = option(None, "The worker pods that Degraded is about.")
+    backlog: int | None = option(None, "About how many messages wait at the sources, if that can be measured.")
+    last_success_time: str | None = option(None, "When a message was last delivered. It lags on a busy flow.")
+    last_written: WriteTimes | None = option(None, "When those two were last changed.")
     revision: str | None = option(None, "The latest revision that was rolled out in full.")
     target_revision: str | None = option(None, "The latest revision that passed its checks.")
     replicas: int = option(0, "Worker pods of any revision.")
