@@ -15,6 +15,7 @@ Outcome = Literal["success", "blocked", "conflict", "error"]
 class _Shown(NamedTuple):
     conditions: list[tuple[str, str, bool]]  # the type, the reason, and whether it is True
     last_success: str | None
+    is_stopped: bool
 
 
 class Metrics(Collector):
@@ -25,9 +26,11 @@ class Metrics(Collector):
         self._flows: dict[Key, _Shown] = {}
         self._reconciles: dict[str, int] = dict.fromkeys(get_args(Outcome), 0)
 
-    def show(self, flow: Key, status: Body) -> None:
+    def show(self, flow: Key, spec: Body, status: Body) -> None:
         conditions = [(item["type"], item["reason"], item["status"] == "True") for item in status.get("conditions", [])]
-        self._flows[flow] = _Shown(conditions, status.get("lastSuccessTime"))
+        # The conditions of an invalid Flow do not tell this.
+        is_stopped = bool(spec.get("suspend")) or spec.get("replicas") == 0
+        self._flows[flow] = _Shown(conditions, status.get("lastSuccessTime"), is_stopped)
 
     def forget(self, flow: Key) -> None:
         self._flows.pop(flow, None)
@@ -50,9 +53,15 @@ class Metrics(Collector):
             "The Flow's status.lastSuccessTime.",
             labels=["flow_namespace", "flow"],
         )
+        stopped = GaugeMetricFamily(
+            "flowgen_operator_flow_stopped",
+            "1 if the Flow is suspended or scaled to zero, and else 0.",
+            labels=["flow_namespace", "flow"],
+        )
         for flow, shown in self._flows.items():
+            stopped.add_metric(flow, int(shown.is_stopped))
             for kind, reason, holds in shown.conditions:
                 conditions.add_metric([*flow, kind, reason], int(holds))
             if shown.last_success:
                 successes.add_metric(flow, datetime.fromisoformat(shown.last_success).timestamp())
-        yield from (reconciles, conditions, successes)
+        yield from (reconciles, conditions, successes, stopped)

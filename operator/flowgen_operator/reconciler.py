@@ -72,7 +72,7 @@ class Reconciler:
             self._checker.forget(key)
             self._metrics.forget(key)
             return True
-        self._metrics.show(key, flow.get("status", {}))
+        self._metrics.show(key, flow["spec"], flow.get("status", {}))
         claim = Key(key.namespace, object_name(flow["spec"].get("stateId", str(key)), STATUS_PART))
         self._inputs[key] = [*sources_of(flow), claim]
         this = _Pass(self._api, self._checker, self._worker_defaults, self._metrics, flow)
@@ -247,7 +247,7 @@ class _Pass:
             {"op": "add", "path": "/status", "value": status},
         ]
         await self._api.patch(KIND, self._key, operations, "status")
-        self._metrics.show(self._key, status)
+        self._metrics.show(self._key, self._flow["spec"], status)
         said = [(condition["reason"], condition["message"]) for condition in before.get("conditions", [])]
         for condition in status["conditions"]:
             if (condition["reason"], condition["message"]) not in said:
