@@ -114,7 +114,7 @@ def sampling_memory(operator: psutil.Process) -> Iterator[list[int]]:
 def start_operator(plane: ControlPlane, resync: int) -> Process:
     plane.clients.apply(crd())
     plane.clients.within("flowgen-system").apply(*filter(None, yaml.safe_load_all(_MANIFESTS.read_text())))
-    plane.clients.kubectl("wait", "--for=condition=Established", "crd/flows.flowgen.io")
+    plane.clients.wait_until_established("crd/flows.flowgen.io")
     kubeconfig = plane.kubeconfig_for("flowgen-system", "flowgen-operator")
     flags = ["--worker-image=flowgen-worker:dev", f"--health-port={free_port()}", f"--resync={resync}s"]
     command = [Path(sys.executable).with_name("flowgen-operator"), *flags]

@@ -203,7 +203,7 @@ def _configured(clients):
         },
     )
     try:
-        clients.kubectl("wait", "--for=condition=Established", *names)
+        clients.wait_until_established(*names)
         clients.apply(
             {
                 "apiVersion": "argoproj.io/v1alpha1",

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import yaml
 
-from tools.processes import Argument, run
+from tools.processes import Argument, run, wait_for
 
 
 @dataclass(frozen=True)
@@ -32,3 +32,7 @@ class Clients:
 
     def get(self, *arguments: str) -> Any:
         return json.loads(self.kubectl("get", *arguments, "-o", "json"))
+
+    def wait_until_established(self, *crds: str) -> None:
+        """`kubectl wait` fails, rather than waits, on a CRD so new that its conditions are still null."""
+        wait_for(lambda: self.kubectl("wait", "--for=condition=Established", *crds), "the CRDs to be established")

@@ -21,7 +21,7 @@ def home(control_plane):
     clients = control_plane.clients.within("home")
     # Another suite may have left the CRD on this control plane.
     clients.helm("install", "flowgen", CHART, "--take-ownership", "--force-conflicts", *flags(VALUES))
-    clients.kubectl("wait", "--for=condition=Established", "crd/flows.flowgen.io")
+    clients.wait_until_established("crd/flows.flowgen.io")
     yield clients
     for name in VALUES["namespaces"]:
         clients.within(name).kubectl("delete", "flows", "--all")

@@ -14,7 +14,7 @@ def cluster(control_plane):  # noqa: F811
     """The control plane with the CRD and deploy/operator.yaml applied. The operator's pod has no node to run on."""
     control_plane.clients.apply(crd())
     control_plane.clients.within("flowgen-system").apply(*operator_manifests())
-    control_plane.clients.kubectl("wait", "--for=condition=Established", "crd/flows.flowgen.io")
+    control_plane.clients.wait_until_established("crd/flows.flowgen.io")
     # The garbage collector looks for new kinds only when it starts, and every 30 s after that.
     control_plane.processes["kube-controller-manager"].kill()
     control_plane.processes["kube-controller-manager"].start()
