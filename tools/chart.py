@@ -78,11 +78,43 @@ def values_schema() -> str:
             **pod,
         ),
         podMonitor=_section(enabled=flag, interval=duration, labels=worker["podLabels"]),
+        prometheusRule=_prometheus_rule(worker["podLabels"]),
         # Helm hands this to a chart that is another's dependency.
         **{"global": {"type": "object"}},
     )
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "$comment": "Written by `make generate`."}
     return json.dumps(head | schema, indent=2) + "\n"
+
+
+def _prometheus_rule(object_labels: Schema) -> Schema:
+    flag, count = {"type": "boolean"}, {"type": "integer", "minimum": 1}
+    labels = {
+        "type": "object",
+        "propertyNames": _text("[a-zA-Z_][a-zA-Z0-9_]*"),
+        "additionalProperties": {"type": "string"},
+    }
+    # Prometheus takes the units only in this order.
+    wait = {"for": _text("([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?")}
+    # One scrape in the window would show no rise.
+    window = {"windowMinutes": {"type": "integer", "minimum": 2}}
+    thresholds: dict[str, dict[str, Schema]] = {
+        "FlowgenFlowUnhealthy": wait,
+        "FlowgenFlowDegraded": wait,
+        "FlowgenBacklogGrowing": wait | {"minMessages": count},
+        "FlowgenDeadLetters": window,
+        "FlowgenMessagesDropped": window,
+        "FlowgenSourceGap": window,
+        "FlowgenScheduleOverdue": {"overdueMinutes": count},
+        "FlowgenOperatorAbsent": wait,
+    }
+    return _section(
+        enabled=flag,
+        labels=object_labels,
+        alertLabels=labels,
+        # Prometheus would read braces as a template.
+        manualUrl=_text(r"[^\s{}#]+"),
+        alerts=_section(**{name: _section(enabled=flag, labels=labels, **own) for name, own in thresholds.items()}),
+    )
 
 
 def _section(**fields: Schema) -> Schema:

@@ -69,8 +69,30 @@ nats:
   priorityClassName: ""
 
 podMonitor:
-  # Has the Prometheus Operator scrape all workers.
+  # Has the Prometheus Operator scrape the operator and all workers.
   enabled: false
   interval: 30s
   # What your Prometheus selects PodMonitors by.
   labels: {}
+
+prometheusRule:
+  # Alert rules for the Prometheus Operator, which docs/alerts.md explains. They read what `podMonitor` scrapes.
+  enabled: false
+  # What your Prometheus selects PrometheusRules by.
+  labels: {}
+  # Labels for every alert, such as a team for Alertmanager to route by. An alert's own `labels` win.
+  alertLabels: {}
+  # The address of the docs/ folder in your copy of this repository. Each alert links to a section of alerts.md there.
+  manualUrl: docs
+  alerts:
+    FlowgenFlowUnhealthy: {enabled: true, for: 5m, labels: {severity: critical}}
+    FlowgenFlowDegraded: {enabled: true, for: 15m, labels: {severity: warning}}
+    # With a `for` of 10m or less, a single burst of messages can count as growth.
+    FlowgenBacklogGrowing: {enabled: true, for: 15m, minMessages: 1000, labels: {severity: warning}}
+    # These three fire at the first such message, and end once there has been none for `windowMinutes`.
+    FlowgenDeadLetters: {enabled: true, windowMinutes: 15, labels: {severity: warning}}
+    FlowgenMessagesDropped: {enabled: true, windowMinutes: 15, labels: {severity: critical}}
+    FlowgenSourceGap: {enabled: true, windowMinutes: 15, labels: {severity: critical}}
+    # Counted from the time at which a run was due, so it must be longer than your longest run.
+    FlowgenScheduleOverdue: {enabled: true, overdueMinutes: 90, labels: {severity: warning}}
+    FlowgenOperatorAbsent: {enabled: true, for: 5m, labels: {severity: critical}}

@@ -15,7 +15,12 @@ from tools import chart
 from tools.chart import CHART
 from tools.processes import CommandFailed
 
-EVERYTHING = {"nats.enabled": True, "podMonitor.enabled": True, "namespaces": ["shop", "123"]}
+EVERYTHING = {
+    "nats.enabled": True,
+    "podMonitor.enabled": True,
+    "prometheusRule.enabled": True,
+    "namespaces": ["shop", "123"],
+}
 
 
 @pytest.fixture
@@ -49,6 +54,11 @@ def test_the_chart_lints_and_renders_the_same_each_time(values):
         ({"cache.url": "nats://me:secret@nats:4222"}, "/cache/url"),
         ({"nats.enabled": True, "cache.url": "nats://nats:4222"}, "not both"),
         ({"nats.enabled": True, "cache.secret": ""}, "needs cache.secret"),
+        ({"prometheusRule.alerts.FlowgenDeadLetter.enabled": False}, "'FlowgenDeadLetter' not allowed"),
+        ({"prometheusRule.alerts.FlowgenFlowUnhealthy.for": "30s5m"}, "/FlowgenFlowUnhealthy/for"),
+        ({"prometheusRule.alerts.FlowgenSourceGap.windowMinutes": 0}, "/FlowgenSourceGap/windowMinutes"),
+        ({"prometheusRule.alertLabels": {"on-call": "data"}}, "on-call"),
+        ({"prometheusRule.manualUrl": "{{ $labels.flow }}"}, "/prometheusRule/manualUrl"),
     ],
 )
 def test_bad_values_are_refused_by_name(values, named):
