@@ -7,8 +7,9 @@ import aiohttp
 import pytest
 
 from flowgen.errors import PermanentError, TransientError
+from flowgen.store.leases import Lease
 from tests.health.support import after, metric, refuse, watched
-from tests.support.flows import eventually, running
+from tests.support.flows import eventually, load, running
 
 FEED = {"feed": {"name": "in"}}
 SINK = {"probe": {"name": "sink", "retry": {"max_attempts": 1}}}
@@ -16,6 +17,7 @@ PATIENT = {
     "probe": {"name": "sink", "retry": {"max_attempts": "unlimited", "initial_backoff": "1ms", "max_backoff": "5ms"}}
 }
 ENDPOINT = {"http_endpoint": {"name": "source", "endpoint": "/in", "method": "POST"}}
+CHECK = 'if event.data.n == 1 { throw "bad input" } event.data'
 BAD = PermanentError("bad input")
 
 
@@ -192,3 +194,101 @@ async def test_a_flow_whose_store_is_out_of_reach_cannot_connect(nats_server):
         await asyncio.to_thread(nats_server.start)
         await flow.ready()
         assert after(flow, 1) is None
+
+
+async def test_one_bad_message_does_not_make_a_quiet_flow_flap(broker):
+    async with running([broker.subscriber(backoff=["20ms"]), {"script": {"name": "check", "code": CHECK}}]) as flow:
+        stats = flow.stats("source")
+
+        async def verdicts_while_it_fails():
+            verdicts = set()
+            for _ in range(15):
+                await eventually(lambda before=stats.nacked: stats.nacked > before)
+                verdicts.add(after(flow, 1))
+            return verdicts
+
+        await broker.publish([1])
+        await eventually(lambda: stats.nacked)
+        await broker.publish([0])
+        await eventually(lambda: stats.acked and flow["source"].backlog() == 1)
+        after(flow, 11)
+        assert await verdicts_while_it_fails() == {None}
+        await broker.publish([1])
+        assert ("Failing", "check") in await verdicts_while_it_fails()
+
+
+async def test_a_slow_flow_whose_messages_mostly_become_letters_says_so(broker):
+    letters = {"after": 1, "tasks": [{"log": {"name": "save"}}]}
+    async with running({"tasks": [broker.subscriber(), SINK], "dead_letter": letters}) as flow:
+        flow["sink"].behave = refuse(BAD, lambda event: event.data["n"] % 4)
+        verdicts = []
+        for number in range(40):
+            await broker.publish([number])
+            await eventually(lambda number=number: flow.stats("source").acked > number)
+            verdicts.append(after(flow, 1))
+        assert set(verdicts[30:]) == {("DeadLettering", "sink")}
+
+
+@pytest.mark.parametrize("code", ["event.data", "if event.data == 0 { event.data }"])
+async def test_a_stuck_sink_is_not_hidden_by_messages_that_move_above_it(code):
+    async with running([FEED, {"script": {"name": "first", "code": code}}, SINK]) as flow:
+        gate = flow["sink"].stall()
+        sent = []
+        for number in range(32):
+            assert after(flow, 0) is None
+            sent.append(flow["in"].send(number))
+            await eventually(lambda: sum(flow.stats("first").durations) == len(sent) and flow["sink"].events)
+            after(flow, 10)
+        assert after(flow, 1) == ("Stalled", "sink")
+        gate.set()
+        await asyncio.gather(*sent)
+        assert after(flow, 1) is None
+
+
+def test_a_transfer_to_an_object_store_may_take_minutes():
+    write = {"object_store": {"name": "write", "operation": "write", "path": "file:///tmp/out"}}
+    assert load([FEED, write]).checked.tasks[1].config.longest_attempt() == 300
+
+
+async def test_a_replica_recovers_once_another_has_delivered_what_failed_there(broker):
+    async with running([broker.subscriber(backoff=["1h"]), SINK]) as flow:
+        flow["sink"].behave = refuse(TransientError("503"))
+        watcher = await broker.client.subscribe("$JS.ACK.>")
+        await broker.publish(range(3))
+        await eventually(lambda: flow.stats("source").nacked == 3 and flow["source"].backlog() == 3)
+        assert after(flow, 100) == ("Failing", "sink")
+        for _ in range(3):
+            await broker.client.publish((await watcher.next_msg(30)).subject, b"")
+        await eventually(lambda: after(flow, 1) is None)
+        assert flow.stats("source").acked == 0
+
+
+async def test_a_leader_that_has_stepped_down_does_not_keep_its_verdict():
+    async with running([{"generate": {"name": "tick", "interval": "50ms"}}, SINK]) as flow:
+        flow["sink"].behave = refuse(TransientError("503"))
+        await eventually(lambda: after(flow, 1) == ("Failing", "sink"))
+        rival = Lease(flow.runner.context.state.leases, "rival", duration=0)
+        await rival.acquire(lambda holder: None)
+        await eventually(lambda: flow.runner.leader)
+        await eventually(lambda: after(flow, 1) is None)
+        assert after(flow, 100) is None
+
+
+async def test_a_source_with_a_schedule_of_its_own_kind_is_judged_like_any_other():
+    async with running([FEED, SINK]) as flow:
+        flow["in"].schedule = "hourly"
+        flow["sink"].behave = refuse(BAD)
+        await asyncio.gather(*map(flow["in"].send, [1, 1]))
+        assert after(flow, 11) == ("Failing", "sink") and metric(flow, "flowgen_flow_healthy") == 0
+
+
+async def test_a_fault_in_judging_a_flow_is_logged_once_and_stops_nothing(logs):
+    class Unreadable:
+        def __bool__(self):
+            raise RuntimeError("a bug")
+
+    async with running([FEED, SINK]) as flow:
+        flow["in"].is_starved = Unreadable()
+        assert after(flow, 5) is None
+        assert (await flow["in"].send(1)).failure is None
+    assert [entry["error"] for entry in logs if "Cannot judge" in entry["event"]] == ["RuntimeError: a bug"]

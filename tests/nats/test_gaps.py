@@ -18,6 +18,15 @@ async def limit(broker, **limits):
     await broker.js.update_stream(name="IN", subjects=["in.>"], **limits)
 
 
+async def has_no_pulls(broker):
+    """A pull that a stopped worker has left behind lets the server skip ahead unseen."""
+
+    async def is_so():
+        return not (await broker.consumer()).num_waiting
+
+    await eventually(is_so)
+
+
 async def has_looked(flow):
     seen_at = flow["source"]._consumer.seen_at
     await eventually(lambda: flow["source"]._consumer.seen_at > seen_at + 1.5)
@@ -29,6 +38,7 @@ async def test_messages_removed_while_no_worker_ran_are_logged_counted_and_shown
     await broker.publish(range(10))
     async with running([broker.subscriber(subject=subject), SINK]) as flow:
         await eventually(lambda: flow.stats("source").acked == 10)
+    await has_no_pulls(broker)
     await broker.publish(range(5008))
     async with running([broker.subscriber(subject=subject), SINK]) as flow:
         await eventually(lambda: flow.stats("source").acked == 100)
@@ -84,3 +94,24 @@ async def test_messages_that_were_read_or_replaced_are_no_gap(broker, settings):
             await broker.publish(range(last - 999, last + 1))
         await has_looked(one)
         assert (gap(one), gap(other)) == (None, None)
+
+
+@pytest.mark.parametrize(("retention", "waiting"), [("workqueue", 150), ("limits", 3)])
+async def test_messages_of_other_subjects_that_left_while_no_worker_ran_are_no_gap(broker, retention, waiting):
+    await broker.js.delete_stream("IN")
+    await broker.js.add_stream(name="IN", subjects=["in.>"], retention=retention)
+    await broker.publish([0])
+    async with running([broker.subscriber(subject="in.a"), SINK]) as flow:
+        await eventually(lambda: flow.stats("source").acked == 1)
+    await has_no_pulls(broker)
+    await broker.publish(range(20), "in.other")
+    await broker.publish(range(waiting))
+    if retention == "workqueue":
+        for message in await (await broker.js.pull_subscribe("in.other", "other", "IN")).fetch(20):
+            await message.ack_sync()
+    else:
+        for sequence in range(1, 22):
+            await broker.js.delete_msg("IN", sequence)
+    async with running([broker.subscriber(subject="in.a"), SINK]) as flow:
+        await eventually(lambda: flow.stats("source").acked == waiting)
+        assert gap(flow) is None

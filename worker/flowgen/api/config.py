@@ -169,8 +169,10 @@ class ProcessorConfig(TaskConfig):
         """For how many seconds it may work on an event with nothing to show, before the flow can count as stalled."""
         for name in ("timeout", "query_timeout", "ack_timeout", "max_poll_duration"):
             if name in type(self).model_fields:
-                return float(getattr(self, name) or 0.0)
-        return _SECONDS_FOR_A_SERVICE if self.waits_on_service else 0.0
+                seconds = getattr(self, name) or 0.0
+                if isinstance(seconds, int | float):  # a plugin's field of that name may mean something else
+                    return seconds
+        return _SECONDS_FOR_A_SERVICE if self.reaches_outside else 0.0
 
     def slots(self) -> int:
         return self.max_in_flight or (64 if self.waits_on_service else cpu_count())

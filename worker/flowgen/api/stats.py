@@ -31,6 +31,7 @@ class TaskStats:
         "last_loss",
         "nacked",
         "on_failure",
+        "overtaken",
         "received",
         "refused",
         "resolved",
@@ -44,6 +45,7 @@ class TaskStats:
         self.cancelled = 0  # events that ended with no outcome of their own, as in a restart
         self.acked = self.nacked = self.dropped = self.dead_lettered = 0  # source messages
         self.failed_transiently = 0  # of `failed` or `nacked`
+        self.overtaken = 0  # of `nacked`, where another message has succeeded since this one first failed
         self.gaps = self.gap_messages = 0  # what the broker deleted before it was read
         self.refused: Counter[int] = Counter()  # requests turned away, by status
         # Failures that it put an end to, as a handler or by a drop or a dead letter, by the task that had failed.

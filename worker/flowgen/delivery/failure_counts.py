@@ -22,6 +22,7 @@ class Record(History):
     suspect: str | None = None
     was_delivered_before: bool = False
     forget_at: float = 0.0
+    acks_at_first_failure: int | None = None  # its source's count
 
 
 class FailureCounts(OrderedDict[Hashable, Record]):

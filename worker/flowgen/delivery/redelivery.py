@@ -87,6 +87,10 @@ class Redelivery(Generic[Key]):
         if delivery.aborted or (delivery.withdrawn and self._entrance.exhausted):
             self._acknowledger.retry(key, 0.0)  # another replica may take it at once
             return
+        stats = self._entrance.stats
+        if record.acks_at_first_failure is None:
+            record.acks_at_first_failure = stats.acked
+        stats.overtaken += stats.acked > record.acks_at_first_failure
         record.failed_at = perf_counter()
         record.failed_deliveries += 1
         record.failure = failure

@@ -78,6 +78,16 @@ class Health:
         resolved = sum((step.stats.resolved for step in flow.steps if step.stats.resolved), _NONE_RESOLVED)
         for task in self._tasks:
             task.count(self._now, flow, resolved[task.name], has_delivered)
+        if self._trouble():
+            self._forget_what_is_handed_over(flow)
+
+    def _forget_what_is_handed_over(self, flow: RunningFlow) -> None:
+        stalls = [stall for outcomes, stall in self._sources if outcomes.forget_if_handed_over(self._now, flow)]
+        for stall in stalls:
+            stall.forget()
+        if len(stalls) == len(self._sources):
+            for task in self._tasks:
+                task.forget()
 
     def _lost_service(self, problems: dict[tuple[str, str], Problem]) -> Verdict | None:
         for key, (task, reason, message) in problems.items():

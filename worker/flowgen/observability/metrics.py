@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 
 from flowgen.api.config import SourceConfig
 from flowgen.api.stats import DURATION_BOUNDS
+from flowgen.api.task import ScheduleState
 from flowgen.engine.graph import Step
 from flowgen.observability.running_flow import RunningFlow, backlog_of, copies_of, in_flight, is_connected
 from flowgen.observability.watched_flow import WatchedFlow
@@ -116,7 +117,7 @@ def _source_metrics(flows: Sequence[RunningFlow]) -> Iterator[Metric]:
             backlog.add_metric(labels, waiting)
         connected.add_metric(labels, is_connected(flow, step))
         for source, inlet in copies_of(flow, step):
-            if source.schedule and source.schedule.due is not None and not inlet.exhausted:
+            if isinstance(source.schedule, ScheduleState) and source.schedule.due is not None and not inlet.exhausted:
                 due.add_metric(labels, source.schedule.due)
     yield from (messages, dropped, dead_lettered, refused, gaps, missed, backlog, connected, due)
 

@@ -5,7 +5,7 @@ from logging import WARNING
 from typing import Any, Protocol
 
 from flowgen.api.context import CANNOT_CONNECT, DISCONNECTED, FlowContext
-from flowgen.api.task import Source
+from flowgen.api.task import ScheduleState, Source
 from flowgen.delivery.inlet import SourceInlet
 from flowgen.engine.batching import BatchNode
 from flowgen.engine.entrance import Entrance
@@ -43,6 +43,11 @@ def in_flight(outlet: Outlet | None) -> int:
 def copies_of(flow: RunningFlow, step: Step) -> Iterator[tuple[Source[Any], SourceInlet]]:
     """A source in each of the parallel instances that has it."""
     return (pair for graph in flow.graphs for pair in graph.sources if pair[0].config is step.config)
+
+
+def schedules_of(flow: RunningFlow, step: Step) -> list[ScheduleState]:
+    """A plugin's source may keep something else of its own under that name."""
+    return [source.schedule for source, _ in copies_of(flow, step) if isinstance(source.schedule, ScheduleState)]
 
 
 def is_connected(flow: RunningFlow, step: Step) -> bool:

@@ -15,7 +15,7 @@ _SECONDS_OF_SILENCE = 20.0
 
 class Stall:
     def __init__(self, steps: Sequence[Step], index: int) -> None:
-        self.found: Found | None = None
+        self._found: Found | None = None
         self._source = steps[index]
         # A message may also be held up on its way to becoming a dead letter.
         heads = {index, *(at for at, step in enumerate(steps) if isinstance(step.config, DeadLetterConfig))}
@@ -25,6 +25,16 @@ class Stall:
                 self._below[at] = step
         self._seconds = 0.0
         self._progress = self._delivered = 0
+        self._hangs = [_Hang(step, at) for at, step in self._below.items()]
+
+    @property
+    def found(self) -> Found | None:
+        return self._found or next((hang.found for hang in self._hangs if hang.found), None)
+
+    def forget(self) -> None:
+        self._found = None
+        for hang in self._hangs:
+            hang.found = None
 
     def look(self, seconds: float, flow: RunningFlow) -> None:
         copies = list(copies_of(flow, self._source))
@@ -33,24 +43,26 @@ class Stall:
         if not (has_work or is_starved or self.found):
             self._seconds = 0.0
             return
+        for hang in self._hangs:
+            hang.look(seconds, flow)
         progress, delivered = self._count_progress(), self._source.stats.acked
         has_moved, has_delivered = progress != self._progress, delivered != self._delivered
         self._progress, self._delivered = progress, delivered
         if has_moved:
             self._seconds = 0.0
             if has_delivered or self._is_streaming(flow):
-                self.found = None
+                self._found = None
         elif has_work or is_starved:
             self._seconds += seconds
-            if self._seconds >= _SECONDS_OF_SILENCE and not self.found:
-                self.found = self._held_up(flow) if has_work else self._starved(flow)
+            if self._seconds >= _SECONDS_OF_SILENCE and not self._found:
+                self._found = self._held_up(flow) if has_work else self._starved(flow)
         elif self._was_starved:
-            self.found = None
+            self._found = None
 
     @property
     def _was_starved(self) -> bool:
         """Such a stall ends when the source reads again, though there may be nothing to read."""
-        return self.found is not None and self.found[0] == self._source.config.name
+        return self._found is not None and self._found[0] == self._source.config.name
 
     def _count_progress(self) -> int:
         """It changes whenever an event gets anywhere. New messages that only join a queue do not count."""
@@ -88,6 +100,34 @@ class Stall:
         if self._seconds < _SECONDS_OF_SILENCE + max(map(_longest_wait, self._below.values()), default=0.0):
             return None
         return name, f"Messages wait at the broker, which has handed out none for more than {self._seconds:.0f}s"
+
+
+class _Hang:
+    """One task that answers nothing, while new messages still move above it or beside it."""
+
+    def __init__(self, step: Step, index: int) -> None:
+        self.found: Found | None = None
+        self._step, self._index = step, index
+        self._seconds = 0.0
+        self._outputs = self._attempts = 0
+
+    def look(self, seconds: float, flow: RunningFlow) -> None:
+        stats = self._step.stats
+        outputs, attempts = stats.emitted + stats.filtered, sum(stats.durations) + stats.retries
+        if outputs != self._outputs:
+            self.found = None
+        is_silent = (outputs, attempts) == (self._outputs, self._attempts) and self._is_at_work(flow)
+        self._outputs, self._attempts = outputs, attempts
+        self._seconds = self._seconds + seconds if is_silent else 0.0
+        if is_silent and not self.found and self._seconds >= _SECONDS_OF_SILENCE + _longest_wait(self._step):
+            why = f"It holds work, and has finished none for more than {self._seconds:.0f}s{_last_error(self._step)}"
+            self.found = self._step.config.name, why
+
+    def _is_at_work(self, flow: RunningFlow) -> bool:
+        """A task that has begun to emit may only be waiting for the next one."""
+        nodes = (graph.outlets.get(self._index) for graph in flow.graphs)
+        jobs = [job for node in nodes if isinstance(node, ProcessorNode) for job in node.jobs.values()]
+        return not (all(job.waits for job in jobs) or any(job.emitted for job in jobs))
 
 
 def _explained_by(step: Step, node: object) -> float | None:

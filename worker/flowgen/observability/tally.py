@@ -6,6 +6,8 @@ from collections import deque
 SECONDS_OF_PATIENCE = 10.0
 # Fewer outcomes than this say too little about a share.
 _LEAST_FOR_A_SHARE = 20
+# A slow flow may take this long to gather them.
+_SECONDS_TO_GATHER = 60.0
 
 
 class Tally:
@@ -57,7 +59,7 @@ class Tally:
         if self.is_bad:
             self.is_bad = bool(self._streak) or share >= self._share_to_clear
             return
-        has_lasted = self._high_since is not None and now - self._high_since >= SECONDS_OF_PATIENCE
+        has_lasted = bad > 0 and self._high_since is not None and now - self._high_since >= SECONDS_OF_PATIENCE
         self.is_bad = has_lasted or (self._streak >= 1 and now - self._streak_since >= SECONDS_OF_PATIENCE)
 
     def _remember(self, now: float, good: int, bad: int) -> None:
@@ -67,7 +69,11 @@ class Tally:
             self._bad += bad
         if bad:
             self.last_bad_at = now
-        while self._recent and self._recent[0][0] <= now - SECONDS_OF_PATIENCE:
+        while self._recent and self._is_outdated(now, *self._recent[0]):
             _, good, bad = self._recent.popleft()
             self._good -= good
             self._bad -= bad
+
+    def _is_outdated(self, now: float, then: float, good: int, bad: int) -> bool:
+        is_needed = not self.is_bad and self._good + self._bad - good - bad < _LEAST_FOR_A_SHARE
+        return now - then >= (_SECONDS_TO_GATHER if is_needed else SECONDS_OF_PATIENCE)

@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Literal, NamedTuple
 
+import structlog
+
+from flowgen.errors import describe
 from flowgen.observability.health import Health
 from flowgen.observability.running_flow import RunningFlow
 
@@ -26,6 +29,7 @@ class WatchedFlow:
         self.start_error: str | None = None
         self.finished = False
         self.health = Health(name)
+        self._has_faulted = False
 
     def phase(self) -> Phase:
         flow = self.running
@@ -48,8 +52,14 @@ class WatchedFlow:
         return Phase("running")
 
     def look(self, seconds: float) -> None:
-        """Brings its health up to date, `seconds` after the last look."""
-        self.health.look(seconds, self.running, self.store_problem, self.start_error)
+        """Brings its health up to date, `seconds` after the last look. A fault in that must not stop any flow."""
+        try:
+            self.health.look(seconds, self.running, self.store_problem, self.start_error)
+        except Exception as error:
+            if not self._has_faulted:
+                log = structlog.get_logger()
+                log.error("Cannot judge the flow's health", flow=self.name, error=describe(error), exc_info=error)
+            self._has_faulted = True
 
 
 async def keep_looking(flows: Callable[[], Iterable[WatchedFlow]]) -> None:

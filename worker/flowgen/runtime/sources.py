@@ -22,14 +22,15 @@ async def pull(source: Source[Any], inlet: SourceInlet) -> None:
     try:
         while True:
             began = time.monotonic()
-            steady = None if source.tells_connection else loop.call_later(_STEADY_SECONDS, source.connected)
+            # Not `source.connected`, since a plugin's source may well have a flag of that name.
+            steady = None if source.tells_connection else loop.call_later(_STEADY_SECONDS, Source.connected, source)
             try:
                 await source.run(inlet)
                 return
             except Exception as error:
                 if not is_transient(error):
                     raise
-                source.disconnected(describe(error))
+                Source.disconnected(source, describe(error))
             finally:
                 if steady is not None:
                     steady.cancel()

@@ -15,6 +15,8 @@ from flowgen.tasks.nats.subjects import covers
 
 # A login may lack the right to read a stream's state, and the server then logs each try.
 _SECONDS_AFTER_NO_ANSWER = 60.0
+# That a stream holds fewer messages than this, and all are for one consumer, may be chance.
+_LEAST_FOR_A_CLUE = 100
 
 
 class _Place(NamedTuple):
@@ -90,8 +92,10 @@ class Gaps:
         subject, subjects = self._consumer.settings.get("filter_subject") or ">", stream["config"].get("subjects")
         if all(covers(subject, held) for held in subjects or [">"]):
             return True
+        if stream["config"]["retention"] != "limits":
+            return False  # the messages of other subjects go as soon as their own consumers have read them
         messages: int = stream["state"]["messages"]
-        return self._seen is None and 0 < messages <= now.pending
+        return self._seen is None and _LEAST_FOR_A_CLUE <= messages <= now.pending
 
     def _lost_since_mark(self, now: _Place, first: int) -> int:
         """Messages that were pending at the mark, and have been neither given out nor kept."""
