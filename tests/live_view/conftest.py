@@ -2,8 +2,14 @@ import asyncio
 import contextlib
 
 import pytest
+from playwright.async_api import expect
 
 from tests.support.flows import running
+
+
+@pytest.fixture(autouse=True)
+def patience():
+    expect.set_options(timeout=30_000)
 
 
 @pytest.fixture

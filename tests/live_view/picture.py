@@ -39,10 +39,10 @@ async def main(folder):
         ]
         async with running(tasks, {"health": {"port": 0}}, identity="orders") as flow:
             url = f"http://127.0.0.1:{flow.worker.health.port}"
-            async with opened(url, folder, viewport={"width": 1060, "height": 610}) as page, ClientSession() as session:
+            async with opened(url, folder, viewport={"width": 1120, "height": 760}) as page, ClientSession() as session:
                 shoppers = [asyncio.create_task(shop(session, flow.url("/"))) for _ in range(60)]
                 await page.locator("[data-task=price]").click()
-                await page.locator("#events li").nth(14).wait_for()
+                await page.locator("#events li").nth(24).wait_for()
                 await page.screenshot(path=REPOSITORY / "docs/live-view.png")
                 for shopper in shoppers:
                     shopper.cancel()

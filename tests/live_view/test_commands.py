@@ -1,6 +1,10 @@
 """`flowgen graph`, and `flowgen run --ui --watch`."""
 
+import socket
+
+from tests.live_view.viewing import get
 from tests.support.flows import REPOSITORY, WorkerProcess, eventually, flowgen
+from tests.support.servers import free_port
 
 ONCE = {"generate": {"name": "once", "count": 1}}
 
@@ -57,3 +61,25 @@ async def test_watch_reloads_good_edits_of_flows_and_resources(tmp_path):
         worker.file.write_text(worker.file.read_text().replace("name: say", "name: tell"))
         await eventually(lambda: worker.logs("second")[-1]["task"] == "tell")
         assert await worker.terminate() == 0
+
+
+async def test_ui_stays_up_to_say_why_a_flow_cannot_start(tmp_path):
+    door = {"name": "door", "endpoint": "/", "method": "GET", "credentials_path": "missing.json"}
+    tasks, config = [{"http_endpoint": door}, {"log": {"name": "say"}}], {"http_server": {"port": 0}}
+    with WorkerProcess(tmp_path, tasks, config, arguments=["--ui"], env={"BROWSER": "true"}) as worker:
+        await eventually(lambda: worker.logs("cannot start") and 'healthy{flow="flow"} 0' in worker.get("/metrics"))
+        assert "missing.json" in worker.get("/ui/state")
+        assert await worker.terminate() == 1
+
+
+async def test_watch_moves_the_listener_only_to_a_port_that_it_can_have(tmp_path):
+    with WorkerProcess(tmp_path, [ONCE, {"log": {"name": "say"}}], arguments=["--watch"]) as worker:
+        await worker.ready()
+        config = tmp_path / "flow.config.yaml"
+        with socket.create_server(("127.0.0.1", 0)) as taken:
+            config.write_text(f"health: {{port: {taken.getsockname()[1]}}}")
+            await eventually(lambda: worker.logs("The worker cannot start"))
+            assert "cannot listen on" in worker.get("/ui/state")
+        config.write_text(f"health: {{port: {(port := free_port())}}}\n")
+        await eventually(lambda: len(worker.logs("Flow started")) == 2)
+        assert (await get(f"http://127.0.0.1:{port}/ui/state"))["notices"] == []

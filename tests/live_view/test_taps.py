@@ -7,6 +7,7 @@ import pytest
 from flowgen.errors import PermanentError
 from flowgen.observability.taps import MAX_SHOWN_BYTES
 from flowgen.serving.live_view import MAX_TAPS
+from tests.live_view.viewing import get
 from tests.support.flows import eventually, flowgen
 from tests.support.servers import free_port
 
@@ -29,6 +30,20 @@ async def test_a_large_event_is_shortened(busy):
     async with busy(TASKS[1:], "x" * 10**5) as flow:
         event = json.loads((await tap(flow.health, "sink", "-n", 1)).stdout)
     assert (event["truncated"], len(event["data"])) == (True, MAX_SHOWN_BYTES)
+
+
+async def test_samples_come_from_all_over_a_burst_and_end_when_nobody_asks(busy):
+    async with busy([{"iterate": {"name": "each"}}], list(range(50))) as flow:
+        outlet = flow.runner.graphs[0].outlets[1]
+        untapped, url = outlet.send, f"{flow.health}/ui/samples?task=each"
+
+        async def are_varied():
+            return len({sample["event"]["data"] for sample in (await get(url))["samples"]}) > 3
+
+        await eventually(are_varied)
+        newest = (await get(url))["samples"][0]["at"]
+        assert all(sample["at"] > newest for sample in (await get(f"{url}&after={newest}"))["samples"])
+        await eventually(lambda: outlet.send == untapped)
 
 
 async def test_mistakes_are_explained(busy):
@@ -68,7 +83,10 @@ async def test_only_loopback_sees_events_and_errors(busy, logs, address, headers
     async with busy(TASKS) as flow, aiohttp.ClientSession(connector=connector, headers=headers) as session:
         flow["sink"].behave = refuse
         await eventually(lambda: flow.stats("sink").failed)
-        assert (await session.get(f"{flow.health}/ui/tap?task=double")).status == 403
+        for route in ("tap", "samples", "failures"):
+            assert (await session.get(f"{flow.health}/ui/{route}?task=sink")).status == 403
+        flow.worker.watched["test"].start_error = "card 4242"
+        flow.worker.watched["test"].look(0)
         state = await (await session.get(f"{flow.health}/ui/state")).text()
         assert "sink" in state
         assert "4242" not in state

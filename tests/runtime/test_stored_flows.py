@@ -120,6 +120,26 @@ async def test_a_version_that_cannot_start_gives_way_to_the_one_before(site, log
     await site.put("flows.api", api('"locked"', credentials_path="missing.json"))
     await eventually(lambda: said(logs, "Going back"))
     await site.answers("good")
+    ((title, errors),) = site.worker.notices()
+    assert ("The last good version goes on" in title, "missing.json" in errors[0]) == (True, True)
+
+
+async def test_a_flow_that_does_not_run_stays_in_view_until_it_is_deleted(site, logs):
+    def phases():
+        return {flow.name: flow.phase().name for flow in site.worker.watched.values()}
+
+    await site.put("flows.locked", api('"locked"', credentials_path="missing.json"))
+    await site.put("flows.once", "flow: {tasks: [generate: {name: once, count: 1}, log: {name: say}]}")
+    await site.put("flows.broken", "flow: 1")
+    site.start()
+    await eventually(lambda: phases() == {"locked": "failed", "once": "finished"})
+    assert [notice.title for notice in site.worker.notices()] == [
+        "The stored flow broken was refused. It is not running."
+    ]
+    assert not site.worker.obstacles()
+    for name in ("locked", "once", "broken"):
+        await site.bucket.delete(f"flows.{name}")
+    await eventually(lambda: not phases() and not site.worker.notices())
 
 
 async def test_the_old_version_drains_before_the_new_one_starts(site, logs):

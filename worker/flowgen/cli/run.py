@@ -10,9 +10,12 @@ from typing import NamedTuple, NoReturn
 import structlog
 import uvloop
 
+from flowgen.cli.lasting_listener import LastingListener
 from flowgen.cli.lint import show
 from flowgen.errors import PermanentError, describe
+from flowgen.flows.app_config import AppConfig
 from flowgen.flows.loading import Loader
+from flowgen.observability.notices import Notice
 from flowgen.runtime.logs import set_up_logs
 from flowgen.runtime.worker import Worker
 from flowgen.serving.config import HealthSettings
@@ -33,14 +36,20 @@ def run(options: Options) -> int:
     # Events die young and hold no cycles, so collecting every 700 objects would only rescan those in flight.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     set_up_logs()
-    if (loader := _load(options)) is None and not options.watch:
+    loaded = _load(options)
+    if loaded.loader is None and not options.watch:
         return 1
-    uvloop.run(_Session(options).serve(loader))
+    uvloop.run(_Session(options).serve(loaded))
     return 1
 
 
-def _load(options: Options) -> Loader | None:
-    """None, once it has said what is wrong."""
+class _Loaded(NamedTuple):
+    loader: Loader | None  # None if the files were refused
+    errors: list[str]
+
+
+def _load(options: Options) -> _Loaded:
+    """It also prints what is wrong."""
     loader, paths = Loader(options.config, options.resources, os.environ), options.paths
     # Of the flows that the app config points at, a bad one is skipped. One that was asked for by name is not.
     skip_bad = loader.ok and not paths
@@ -51,15 +60,16 @@ def _load(options: Options) -> Loader | None:
     loader.load(paths)
     loader.check_together()
     has_flows = bool(loader.flows or loader.app.flows.stored)
+    errors = [f"{found.place}: {found.message}" for found in loader.diagnostics if not found.warning]
     if not loader.ok and not (skip_bad and has_flows):
         show(loader.diagnostics, err=True)
-        return None
+        return _Loaded(None, errors)
     log = structlog.get_logger()
     for found in loader.diagnostics:
         (log.warning if found.warning else log.error)(found.message, file=found.place)
     if not has_flows:
         raise PermanentError(f"there are no flows in {', '.join(map(str, paths))}")
-    return loader
+    return _Loaded(loader, errors)
 
 
 class _Session:
@@ -68,11 +78,13 @@ class _Session:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._worker: Worker | None = None
+        self._listener = LastingListener(lambda: self._worker)
         self._stopping = asyncio.Event()
+        self._is_outdated = False
         self._opening: asyncio.Task[bool] | None = None
         self._log = structlog.get_logger()
 
-    async def serve(self, loader: Loader | None) -> NoReturn:
+    async def serve(self, loaded: _Loaded) -> NoReturn:
         loop = asyncio.get_running_loop()
 
         def interrupted() -> None:
@@ -81,53 +93,82 @@ class _Session:
 
         loop.add_signal_handler(signal.SIGTERM, self._stop)
         loop.add_signal_handler(signal.SIGINT, interrupted)
-        went_well = await self._run(loader) if loader and not self._options.watch else await self._watch(loader)
+        loader, errors = loaded
+        went_well = await (self._run(loader, errors) if loader and not self._options.watch else self._watch(loaded))
         _exit(0 if went_well else 1)
 
     def _stop(self) -> None:
         self._stopping.set()
+        self._stop_worker()
+
+    def _stop_worker(self) -> None:
+        self._is_outdated = True
         if self._worker:
             self._worker.stop()
 
-    async def _run(self, loader: Loader) -> bool:
-        app = loader.app
+    async def _run(self, loader: Loader, skipped: list[str]) -> bool:
+        options, self._worker = self._options, None
+        self._listener.notices = [Notice("Some flow files have errors, and were skipped.", skipped)] if skipped else []
+        try:
+            app = await self._listen(loader.app)
+            worker = self._worker = Worker(app, loader.flows, loader.resources, options.credentials, loader.fresh)
+            worker.is_served_by_owner, worker.outlasts_failures = self._listener.port is not None, options.ui
+            if self._is_outdated:  # while the listener was opening
+                worker.stop()
+            return await worker.run() and loader.ok
+        except PermanentError as error:
+            self._log.error("The worker cannot start", error=describe(error))
+            self._listener.notices = [Notice("The worker cannot start.", [describe(error)])]
+            return False
+
+    async def _listen(self, app: AppConfig) -> AppConfig:
+        """Returns the config as --ui changes it."""
         if self._options.ui:
             health = (app.health or HealthSettings()).model_copy(update={"enabled": True})
             app = app.model_copy(update={"health": health, "stay_up": True})
-        self._worker = Worker(app, loader.flows, loader.resources, self._options.credentials, loader.fresh)
-        self._worker.on_health_port = self._open_browser
-        try:
-            return await self._worker.run() and loader.ok
-        except PermanentError as error:
-            self._log.error("The worker cannot start", error=describe(error))
-            return False
+        await self._listener.follow(app)
+        if self._listener.port is not None:
+            self._open_browser(self._listener.port)
+        return app
 
-    async def _watch(self, loader: Loader | None) -> bool:
+    async def _watch(self, loaded: _Loaded) -> bool:
         from flowgen.cli.watching import Watcher
         from flowgen.runtime.waiting import first_of
 
-        options = self._options
+        options, (loader, errors) = self._options, loaded
         settings = Loader(options.config, options.resources, os.environ)
         watcher = Watcher(options.paths or [Path(settings.app.flows.path or ".")], options.config, settings.resources)
-        running = asyncio.create_task(self._run(loader)) if loader else None
+        running = asyncio.create_task(self._run(loader, errors)) if loader else None
+        if loader is None:
+            self._refuse(errors)
+            try:
+                await self._listen(settings.app)
+            except PermanentError as error:
+                self._log.error(str(error))
         while True:
             await first_of(watcher.changed(), self._stopping.wait())
             if self._stopping.is_set():
                 return running is not None and await running
             try:
-                loader = _load(options)
+                loader, errors = _load(options)
             except PermanentError as error:
                 self._log.error(str(error))
-                loader = None
+                loader, errors = None, [str(error)]
             if loader is None:
                 self._log.warning("The edit has errors, so nothing is reloaded")
+                self._refuse(errors)
                 continue
             self._log.info("Reloading")
-            if running and self._worker:
-                self._worker.stop()
+            if running:
+                self._stop_worker()
                 await running
             if not self._stopping.is_set():
-                running = asyncio.create_task(self._run(loader))
+                self._is_outdated = False
+                running = asyncio.create_task(self._run(loader, errors))
+
+    def _refuse(self, errors: list[str]) -> None:
+        kept = "The edit has errors, so nothing was reloaded. This is still the version before it."
+        self._listener.notices = [Notice(kept if self._worker else "The files have errors, so nothing runs.", errors)]
 
     def _open_browser(self, port: int) -> None:
         if self._options.ui and self._opening is None:

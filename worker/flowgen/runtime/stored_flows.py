@@ -12,6 +12,7 @@ import structlog
 from flowgen.api.retry import reconnect_wait
 from flowgen.errors import FlowgenError, TransientError, describe
 from flowgen.flows.loading import LoadedFlow, Loader
+from flowgen.observability.notices import Notice
 from flowgen.runtime.waiting import cancel_all, first_of
 from flowgen.store.nats_files import NatsFiles
 
@@ -35,6 +36,7 @@ class _Verdict:
     text: bytes
     resources: dict[str, bytes | None]
     flow: LoadedFlow | None
+    errors: list[str]  # why this version does not run
     taken_up: bool = False
     clash: str | None = None
 
@@ -47,13 +49,16 @@ class StoredFlows:
         new_loader: Callable[[], Loader],
         from_files: Sequence[LoadedFlow],
         run_flow: RunFlow,
+        forget: Callable[[str], None],
     ) -> None:
+        """`forget` is given the identity of a flow that has been deleted and has stopped."""
         self.obstacle: str | None = "starting"  # until the bucket has been read once
         self._flows = flows
         self._resources = resources
         self._new_loader = new_loader
         self._from_files = from_files
         self._run_flow = run_flow
+        self._forget = forget
         self._contents: dict[NatsFiles, dict[str, bytes]] = {}
         self._verdicts: dict[str, _Verdict] = {}
         self._slots: dict[str, _Slot] = {}
@@ -63,6 +68,16 @@ class StoredFlows:
 
     def running(self) -> list[LoadedFlow]:
         return [flow for slot in self._slots.values() if (flow := slot.running or slot.wanted)]
+
+    def notices(self) -> list[Notice]:
+        found = []
+        if self.obstacle not in (None, "starting"):
+            found.append(Notice("The stored flows cannot be read.", [str(self.obstacle)]))
+        for identity, verdict in self._verdicts.items():
+            if errors := verdict.errors or ([verdict.clash] if verdict.clash and not verdict.taken_up else []):
+                outcome = "The last good version goes on." if identity in self._slots else "It is not running."
+                found.append(Notice(f"The stored flow {identity} was refused. {outcome}", errors))
+        return found
 
     async def run(self, stopping: asyncio.Event) -> None:
         """Returns once the worker has stopped the flows, which it does after `stopping`."""
@@ -104,6 +119,8 @@ class StoredFlows:
             if identity in self._slots:
                 self._log.info("Removing a stored flow", flow=identity)
                 self._want(identity, None)
+            else:
+                self._forget(identity)
         for identity, text in texts.items():
             known = self._verdicts.get(identity)
             if not known or known.text != text or any(resources.get(k) != v for k, v in known.resources.items()):
@@ -127,7 +144,8 @@ class StoredFlows:
         if flow is None:
             outcome = "the last good version goes on" if identity in self._slots else "it is not loaded"
             self._log.error(f"A stored flow has errors; {outcome}", flow=identity)
-        return _Verdict(text, {key: resources.get(key) for key in read}, flow)
+        errors = [f"{found.place}: {found.message}" for found in loader.diagnostics if not found.warning]
+        return _Verdict(text, {key: resources.get(key) for key in read}, flow, errors)
 
     def _others(self, flow: LoadedFlow) -> list[LoadedFlow]:
         slots = (slot for identity, slot in self._slots.items() if identity != flow.identity)
@@ -164,8 +182,12 @@ class StoredFlows:
                     slot.wanted, last_good = (last_good if last_good and not self._clash(last_good) else None), None
                     if slot.wanted:
                         self._log.warning("Going back to the last good version", flow=identity)
+                        if (verdict := self._verdicts.get(identity)) and verdict.flow is flow:
+                            verdict.errors = [f"The flow cannot start: {describe(error)}"]
                     continue
             if not slot.changed.is_set():
                 break
         del self._slots[identity]
+        if identity not in self._verdicts:
+            self._forget(identity)
         self._outdated.set()

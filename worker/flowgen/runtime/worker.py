@@ -18,6 +18,8 @@ from flowgen.engine.graph import Step
 from flowgen.errors import FlowgenError, describe, is_transient, missing_extra
 from flowgen.flows.app_config import AppConfig
 from flowgen.flows.loading import LoadedFlow, Loader
+from flowgen.observability.failed_events import keep_failed_events
+from flowgen.observability.notices import Notice
 from flowgen.observability.watched_flow import WatchedFlow, keep_looking
 from flowgen.runtime.flow_runner import FlowRunner
 from flowgen.runtime.reporting import reporting
@@ -53,7 +55,8 @@ class Worker:
         self.watched: dict[str, WatchedFlow] = {}
         self.shared = Shared()
         self.health: HealthListener | None = None
-        self.on_health_port: Callable[[int], None] = lambda port: None
+        self.is_served_by_owner = False  # its owner has a health listener, which outlives it
+        self.outlasts_failures = False  # it stays up though a flow cannot start, for the live view to say why
         self.listeners: Listeners | None = None
         self._flows = flows
         self._resources: Resources = DirectoryResources(resources) if resources else NoResources()
@@ -103,6 +106,9 @@ class Worker:
                 found.append(Problem("", "StoreUnavailable", f"The flow {flow.store_problem}"))
         return found
 
+    def notices(self) -> list[Notice]:
+        return self._stored_flows.notices() if self._stored_flows else []
+
     async def run(self) -> bool:
         """Runs until every flow has finished, or until `stop`. Returns whether everything was acked."""
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
@@ -119,7 +125,7 @@ class Worker:
         names = collections.Counter(flow.name for flow in self._flows)
         work = [self._run_flow(flow, flow.name if names[flow.name] == 1 else flow.identity) for flow in self._flows]
         await all_of([*work, self._stored_flows.run(self._stopping)] if self._stored_flows else work)
-        if self.app.stay_up and self._all_started:
+        if self.app.stay_up and (self._all_started or self.outlasts_failures):
             await self._stopping.wait()
 
     async def _run_flow(self, flow: LoadedFlow, name: str) -> None:
@@ -133,13 +139,22 @@ class Worker:
             self._log.error("The flow cannot start", flow=name, error=describe(error), exc_info=trace)
 
     async def _run_stored_flow(self, flow: LoadedFlow, name: str, replaced: asyncio.Event) -> None:
-        watched = self.watched[flow.identity] = WatchedFlow(name)
+        """It stays watched when it has finished or cannot start, until it is replaced or deleted."""
+        taken = any(other.name == name for identity, other in self.watched.items() if identity != flow.identity)
+        watched = self.watched[flow.identity] = WatchedFlow(flow.identity if taken else name)
         try:
             await self._run_until(flow, watched, replaced)
+            watched.finished = True
+        except Exception as error:
+            watched.start_error = describe(error)
+            raise
         finally:
-            del self.watched[flow.identity]
             if runner := self.runners.pop(flow.identity, None):
                 self._all_acked &= runner.all_acked or not self._stopping.is_set()
+
+    def _forget_stored_flow(self, identity: str) -> None:
+        if all(flow.identity != identity for flow in self._flows):
+            self.watched.pop(identity, None)
 
     async def _run_until(self, flow: LoadedFlow, watched: WatchedFlow, replaced: asyncio.Event) -> None:
         opened: list[FlowState] = []
@@ -197,12 +212,16 @@ class Worker:
             return None
         from flowgen.runtime.stored_flows import StoredFlows
 
-        return StoredFlows(files, self._stored_resources, new_loader, self._flows, self._run_stored_flow)
+        return StoredFlows(
+            files, self._stored_resources, new_loader, self._flows, self._run_stored_flow, self._forget_stored_flow
+        )
 
     def _runner(self, flow: LoadedFlow, name: str, state: FlowState) -> FlowRunner:
         checked = flow.checked
         assert checked.settings is not None
         steps = [Step(task.type.name, task.type.task_class(), task.config, task.parents) for task in checked.tasks]
+        if self.health is not None or self.is_served_by_owner:
+            keep_failed_events(steps)
         if any(source.listener for source in checked.sources()):
             from flowgen.serving.listeners import Listeners
 
@@ -244,19 +263,12 @@ class Worker:
         await asyncio.Future()
 
     async def _start_health(self) -> None:
-        if self.app.health is None or not self.app.health.enabled:
+        if self.is_served_by_owner or self.app.health is None or not self.app.health.enabled:
             return
-        import prometheus_client
-
-        from flowgen.observability.metrics import FlowMetrics
         from flowgen.serving.health import HealthListener
 
-        registry = prometheus_client.CollectorRegistry()
-        registry.register(FlowMetrics(self.watched.values))
-        prometheus_client.ProcessCollector(registry=registry)
-        self.health = HealthListener(self.obstacles, registry, self.watched.values)
+        self.health = HealthListener.with_metrics(self.obstacles, self.watched.values, self.notices)
         await self.health.start(self.app.host, self.app.health.port)
-        self.on_health_port(self.health.port)
 
     async def _close(self) -> None:
         await self.shared.close()

@@ -7,6 +7,8 @@ import structlog
 from aiohttp import web
 
 from flowgen.errors import PermanentError
+from flowgen.observability.metrics import FlowMetrics
+from flowgen.observability.notices import Notice
 from flowgen.observability.watched_flow import WatchedFlow
 from flowgen.serving.connections import Site
 from flowgen.serving.live_view import LiveView
@@ -20,6 +22,7 @@ class HealthListener:
         obstacles: Callable[[], list[str]],
         registry: prometheus_client.CollectorRegistry,
         flows: Callable[[], Iterable[WatchedFlow]],
+        notices: Callable[[], list[Notice]] = list,
     ) -> None:
         self.port = 0
         self._obstacles = obstacles
@@ -29,8 +32,20 @@ class HealthListener:
         app.router.add_get("/healthz", self._live)
         app.router.add_get("/readyz", self._ready)
         app.router.add_get("/metrics", self._metrics)
-        LiveView(app, flows)
+        LiveView(app, flows, notices)
         self._runner = web.AppRunner(app, shutdown_timeout=0.5)
+
+    @classmethod
+    def with_metrics(
+        cls,
+        obstacles: Callable[[], list[str]],
+        flows: Callable[[], Iterable[WatchedFlow]],
+        notices: Callable[[], list[Notice]],
+    ) -> "HealthListener":
+        registry = prometheus_client.CollectorRegistry()
+        registry.register(FlowMetrics(flows))
+        prometheus_client.ProcessCollector(registry=registry)
+        return cls(obstacles, registry, flows, notices)
 
     async def start(self, host: str, port: int) -> None:
         await self._runner.setup()

@@ -1,162 +1,71 @@
-// Everything that comes from a flow is put on the page as text, never as markup.
-const WIDTH = 300, HEIGHT = 96, ACROSS = 28, DOWN = 34, MOST_EVENTS = 30;
-const byId = (id) => document.getElementById(id);
-const drawn = new Map(); // by flow: its shape, and its elements
-let tap = null;
+// Asks the worker for its state, and shows what the address chooses: #flow=NAME&task=NAME&show=failures.
+import { age, byId, element, fill, write, writeOrHide } from "./dom.js";
+import { showFlow } from "./flow.js";
+import { showList } from "./flow_list.js";
+import { cardOf } from "./graph.js";
+import { showPanel } from "./panel.js";
+import { failingFirst, statusOf } from "./status.js";
 
-function element(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children);
-  return made;
+const MILLISECONDS_BETWEEN_READS = 1000, MILLISECONDS_UNTIL_STALE = 3500, MILLISECONDS_FOR_AN_ANSWER = 10000;
+const phone = matchMedia("(max-width: 760px)");
+let state = null, answeredAt = Date.now(), isUnreachable = false;
+let shown = {}; // the names of the flow and the task
+
+function showConnection(stale) {
+  write(byId("connection"), stale ? "The worker does not answer" : state ? "Live" : "Connecting");
+  byId("connection").className = stale ? "state bad" : state ? "state good" : "";
+  document.body.classList.toggle("stale", stale);
+  const seconds = (Date.now() - answeredAt) / 1000;
+  const since = `This page is stale: it shows the worker as it was ${age(seconds)} ago.`;
+  writeOrHide(byId("stale"), stale && state ? `${since} The worker has stopped or is frozen, or the connection is lost.` : "");
 }
 
-// A task sits one row below its lowest parent, and as nearly under its parents as there is room.
-function layOut(tasks) {
-  const places = new Map(), taken = new Set();
-  let nextColumn = 0;
-  for (const task of tasks) {
-    const parents = task.parents.map((name) => places.get(name));
-    const row = Math.max(-1, ...parents.map((place) => place.row)) + 1;
-    let column = parents.length ? Math.min(...parents.map((place) => place.column)) : nextColumn;
-    while (taken.has(`${row},${column}`)) column += 1;
-    taken.add(`${row},${column}`);
-    nextColumn = Math.max(nextColumn, column + 1);
-    places.set(task.name, { row, column, x: column * (WIDTH + ACROSS), y: row * (HEIGHT + DOWN) });
-  }
-  return places;
+function render() {
+  const stale = isUnreachable || Date.now() - answeredAt > MILLISECONDS_UNTIL_STALE;
+  showConnection(stale);
+  if (!state) return;
+  const choice = new URLSearchParams(location.hash.slice(1)), flows = failingFirst(state.flows);
+  const named = (name) => flows.find((flow) => flow.name === name);
+  const flow = choice.has("flow") ? named(choice.get("flow")) : named(shown.flow) ?? flows[0];
+  const task = flow?.tasks.find(({ name }) => name === choice.get("task"));
+  shown = { flow: flow?.name, task: task?.name };
+
+  fill(byId("notices"), state.notices, ({ title, errors }) =>
+    element("div", "callout bad", element("b", "", title), ...errors.map((error) => element("p", "quoted", error))));
+  showList(flows, flow, stale);
+  document.body.classList.toggle("listing", flows.length > 1 && !choice.has("flow"));
+  byId("back").hidden = flows.length < (flow ? 2 : 1);
+  byId("back").classList.toggle("needed", !flow);
+  byId("flow").hidden = !flow;
+  writeOrHide(byId("empty"), flow ? "" : flows.length ? `This worker has no flow named ${choice.get("flow")}.` : "This worker has no flows.");
+  if (flow) showFlow(flow, task, state.now, stale);
+  showPanel(flow, task, choice.get("show"));
+  // On a phone the panel covers the rest, which the keyboard must then not reach.
+  document.querySelector("main").inert = phone.matches && Boolean(task);
+  document.title = flow ? `${flow.name}: ${statusOf(flow, stale).label} · Flowgen` : "Flowgen";
 }
 
-// An edge that skips rows runs down the gap beside the cards, so that it does not seem to pass through them.
-function edge(from, to) {
-  const x1 = from.x + WIDTH / 2, y1 = from.y + HEIGHT, x2 = to.x + WIDTH / 2, y2 = to.y, bend = DOWN / 2;
-  const curve = (x, y, toX, toY) => `C${x},${y + bend} ${toX},${toY - bend} ${toX},${toY}`;
-  const side = from.x - ACROSS / 2;
-  const way = to.row - from.row === 1
-    ? curve(x1, y1, x2, y2)
-    : `Q${side},${y1} ${side},${y1 + DOWN} V${y2 - DOWN} ${curve(side, y2 - DOWN, x2, y2)}`;
-  const path = document.createElementNS("http://www.w3.org/2000/svg", "path");
-  path.setAttribute("d", `M${x1},${y1} ${way} m-5,-7 l5,7 l5,-7`);
-  path.setAttribute("class", "edge");
-  return path;
-}
-
-function draw(flow) {
-  const places = layOut(flow.tasks), cards = new Map();
-  const svg = document.createElementNS("http://www.w3.org/2000/svg", "svg");
-  const graph = element("div", "graph", svg);
-  graph.style.width = `${Math.max(...[...places.values()].map((place) => place.x)) + WIDTH}px`;
-  graph.style.height = `${Math.max(...[...places.values()].map((place) => place.y)) + HEIGHT}px`;
-  for (const task of flow.tasks) {
-    const place = places.get(task.name), error = element("span", "error");
-    const figures = ["per second", "in flight", "latency", "retries"].map((label) =>
-      element("span", "figure", element("b", ""), element("small", "", label)));
-    const title = element("span", "title", element("b", "", task.name), element("span", "type", task.type));
-    const card = element("button", task.is_source ? "task source" : "task", title, ...figures, error);
-    card.append(element("span", "badge", "bottleneck"));
-    card.dataset.task = task.name;
-    Object.assign(card.style, { left: `${place.x}px`, top: `${place.y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` });
-    card.addEventListener("click", () => startTap(flow.name, task.name));
-    const edges = task.parents.map((name) => edge(places.get(name), place));
-    svg.append(...edges);
-    graph.append(card);
-    cards.set(task.name, { card, figures, error, edges });
-  }
-  const status = element("small", ""), problems = element("div", "");
-  return { section: element("section", "", element("h2", "", flow.name, status), problems, graph), status, problems, cards };
-}
-
-const count = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
-
-function duration(seconds) {
-  if (seconds === null) return "–";
-  const [scale, unit] = seconds < 0.001 ? [1e6, "µs"] : seconds < 1 ? [1e3, "ms"] : [1, "s"];
-  return `${count(seconds * scale)} ${unit}`;
-}
-
-function update(flow, view) {
-  view.status.textContent = flow.ready ? "running" : "not running";
-  view.problems.replaceChildren(...flow.problems.map(({ task, message }) =>
-    element("p", "problem", task ? `${task}: ${message}` : message)));
-  for (const task of flow.tasks) {
-    const { card, figures, error, edges } = view.cards.get(task.name);
-    const held = task.slots ? `${task.in_flight}/${task.slots}` : count(task.in_flight);
-    [count(task.rate), held, duration(task.latency), count(task.retries)].forEach((text, index) => {
-      figures[index].firstChild.textContent = text;
-    });
-    figures[3].classList.toggle("bad", task.retries > 0);
-    const failed = task.failed ? `${count(task.failed)} failed` : "";
-    error.textContent = [failed, task.last_error].filter(Boolean).join(": ");
-    card.title = `${task.name}: ${task.received.toLocaleString("en")} received`;
-    card.classList.toggle("bottleneck", flow.bottleneck === task.name);
-    const isTapped = tap?.flow === flow.name && tap.task === task.name;
-    card.setAttribute("aria-pressed", isTapped);
-    for (const path of edges) path.classList.toggle("moving", task.rate > 0);
-    if (isTapped) Object.assign(byId("error"), { hidden: !task.last_error, textContent: `Last error: ${task.last_error}` });
-  }
-}
-
-function show(flows) {
-  const shapeOf = (flow) => JSON.stringify(flow.tasks.map((task) => [task.name, task.type, task.parents]));
-  if (flows.length !== drawn.size || flows.some((flow) => drawn.get(flow.name)?.shape !== shapeOf(flow))) {
-    drawn.clear();
-    for (const flow of flows) drawn.set(flow.name, { shape: shapeOf(flow), ...draw(flow) });
-    byId("flows").replaceChildren(...[...drawn.values()].map((view) => view.section));
-  }
-  for (const flow of flows) update(flow, drawn.get(flow.name));
-}
-
-function addEvent(line) {
-  // A number keeps its digits, even those that JavaScript could not hold.
-  const exact = (key, value, context) => typeof value === "number" && JSON.rawJSON ? JSON.rawJSON(context.source) : value;
-  const { data, ...rest } = JSON.parse(line, exact), plain = JSON.parse(line);
-  const time = new Date(plain.timestamp / 1000).toLocaleTimeString();
-  const summary = [time, rest.subject, rest.format, rest.truncated && "shortened", rest.error].filter(Boolean).join(" · ");
-  const details = element("details", "", element("summary", "", summary), element("pre", "", JSON.stringify(rest, null, 2)));
-  const text = rest.truncated && typeof data === "string" ? data : JSON.stringify(data, null, 2);
-  byId("events").prepend(element("li", "", details, element("pre", "", text)));
-  byId("events").children[MOST_EVENTS]?.remove();
-}
-
-async function readTap(own) {
-  const response = await fetch(`ui/tap?${new URLSearchParams({ flow: own.flow, task: own.task })}`, own.stop);
-  byId("note").textContent = response.ok ? "Up to five events a second, newest first." : await response.text();
-  if (!response.ok) return;
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", part; !(part = await reader.read()).done;) {
-    const lines = (rest + part.value).split("\n");
-    rest = lines.pop();
-    lines.forEach(addEvent);
-  }
-}
-
-async function startTap(flow, task, keepEvents = false) {
-  tap?.stop.abort();
-  const own = tap = { flow, task, stop: new AbortController() };
-  if (!keepEvents) byId("events").replaceChildren();
-  byId("tapped").textContent = `Events from ${task}`;
-  Object.assign(byId("pause"), { hidden: false, textContent: "Pause" });
-  while (!own.stop.signal.aborted) { // the worker may be restarting
-    await readTap(own).catch(() => {});
-    await new Promise((resolve) => setTimeout(resolve, 1000));
-  }
-}
-
-byId("pause").addEventListener("click", () => {
-  if (tap.stop.signal.aborted) return startTap(tap.flow, tap.task, true);
-  tap.stop.abort();
-  byId("pause").textContent = "Resume";
+// The keyboard follows the choice: into the panel as it opens, and back to its task as it closes.
+addEventListener("hashchange", () => {
+  const before = shown;
+  render();
+  if (shown.task) {
+    if (shown.task !== before.task || shown.flow !== before.flow) byId("tapped").focus();
+  } else if (before.task && shown.flow === before.flow) cardOf(before.task)?.focus();
+  else if (byId("name").checkVisibility()) byId("name").focus();
+  else byId("flows").querySelector("[tabindex='0']")?.focus();
 });
+byId("search").addEventListener("input", render);
+phone.addEventListener("change", render);
+setInterval(render, MILLISECONDS_BETWEEN_READS); // a frozen worker neither answers nor refuses
 
 for (;;) {
-  let state = null;
   try {
-    state = await (await fetch("ui/state")).json();
+    state = await (await fetch("ui/state", { signal: AbortSignal.timeout(MILLISECONDS_FOR_AN_ANSWER) })).json();
+    [answeredAt, isUnreachable] = [Date.now(), false];
   } catch {
-    // It is shown below, and tried again.
+    isUnreachable = true;
   }
-  Object.assign(byId("connection"), state
-    ? { className: "live", textContent: "● Live" }
-    : { className: "lost", textContent: "The worker does not answer" });
-  if (state) show(state.flows);
-  await new Promise((resolve) => setTimeout(resolve, 1000));
+  render();
+  await new Promise((resolve) => setTimeout(resolve, MILLISECONDS_BETWEEN_READS));
 }
