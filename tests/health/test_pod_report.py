@@ -66,3 +66,10 @@ async def test_a_problem_is_reported_only_once_it_has_lasted():
         assert not await writes.during(5)
         ((_, report),) = await writes.during(5)
         assert [Problem(**dict(item)) for item in report.problems] == flow.worker.problems()
+
+
+async def test_a_secret_that_an_error_quotes_stays_out_of_the_report():
+    async with running(CHAIN) as flow:
+        flow["sink"].behave = refuse(PermanentError('cannot use {"user": "ada", "password": "hunter22"}'))
+        *_, (_, report) = await Writes(flow).during(15, send=[1])
+        assert report.unhealthy.message == 'Messages fail: cannot use {"user": "ada", "password": ***}'

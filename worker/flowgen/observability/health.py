@@ -12,6 +12,7 @@ import structlog
 from flowgen.api.config import SourceConfig
 from flowgen.api.context import CANNOT_CONNECT, DISCONNECTED, Problem
 from flowgen.delivery.dead_letters import DeadLetterConfig
+from flowgen.observability.masking import Mask
 from flowgen.observability.outcomes import SourceOutcomes, TaskOutcomes
 from flowgen.observability.running_flow import RunningFlow
 from flowgen.observability.stalls import Stall
@@ -126,7 +127,7 @@ class Health:
 
     def _decide(self, verdict: Verdict | None) -> None:
         before = self.verdict
-        self.verdict = verdict and verdict._replace(message=verdict.message[:_LONGEST_MESSAGE])
+        self.verdict = verdict and verdict._replace(message=Mask().text(verdict.message, _LONGEST_MESSAGE))
         if (before and before.reason) == (verdict and verdict.reason):
             return
         now = time.time()

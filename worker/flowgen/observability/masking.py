@@ -1,4 +1,4 @@
-"""Hides what looks like a secret in the events and errors that the live view shows."""
+"""Hides what looks like a secret in the events and errors that the live view and a Flow's status show."""
 
 import functools
 import os

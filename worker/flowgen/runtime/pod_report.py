@@ -12,6 +12,7 @@ from flowgen.flows.resource import (
     ReportedProblem,
     backlog_has_moved,
 )
+from flowgen.observability.masking import Mask
 from flowgen.observability.running_flow import backlog_of
 from flowgen.observability.watched_flow import WatchedFlow
 
@@ -97,5 +98,5 @@ def _cause(problem: ReportedProblem | None) -> tuple[str, str] | None:
 
 
 def _spelt(problem: Problem) -> ReportedProblem:
-    message = problem.message[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+    message = Mask().text(problem.message, _LONGEST_MESSAGE)
     return ReportedProblem(task=problem.task, reason=problem.reason, message=message)
