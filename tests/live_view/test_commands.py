@@ -2,7 +2,9 @@
 
 import socket
 
-from tests.live_view.viewing import get
+import aiohttp
+
+from tests.live_view.viewing import address_of, get
 from tests.support.flows import REPOSITORY, WorkerProcess, eventually, flowgen
 from tests.support.servers import free_port
 
@@ -83,3 +85,31 @@ async def test_watch_moves_the_listener_only_to_a_port_that_it_can_have(tmp_path
         config.write_text(f"health: {{port: {(port := free_port())}}}\n")
         await eventually(lambda: len(worker.logs("Flow started")) == 2)
         assert (await get(f"http://127.0.0.1:{port}/ui/state"))["notices"] == []
+
+
+async def test_readyz_masks_its_reasons_and_gives_them_only_on_loopback(tmp_path):
+    door = {"name": "door", "endpoint": "/", "method": "GET", "credentials_path": "missing-opensesame.json"}
+    tasks, config = [{"http_endpoint": door}, {"log": {"name": "say"}}], {"http_server": {"port": 0}}
+    env = {"BROWSER": "true", "CRM_TOKEN": "opensesame"}
+    with WorkerProcess(tmp_path, tasks, config, arguments=["--ui"], env=env) as worker:
+        url = f"{await address_of(worker)}/readyz"
+        await eventually(lambda: worker.logs("cannot start"))
+        async with aiohttp.request("GET", url) as local:
+            assert (local.status, "missing-***.json" in await local.text()) == (503, True)
+        async with aiohttp.request("GET", url, headers={"X-Forwarded-For": "192.0.2.1"}) as proxied:
+            assert (proxied.status, "missing" in await proxied.text()) == (503, False)
+
+
+async def test_a_good_edit_ends_the_banner_while_the_old_version_still_drains(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        call = {"name": "call", "endpoint": f"http://127.0.0.1:{silent.getsockname()[1]}/"}
+        with WorkerProcess(tmp_path, [ONCE, {"http_request": call}], arguments=["--watch"]) as worker:
+            await worker.ready()
+            url, good = f"{await address_of(worker)}/ui/state", worker.file.read_text()
+            worker.file.write_text("flow: [")
+            await eventually(lambda: worker.logs("nothing is reloaded"))
+            assert (await get(url))["notices"]
+            worker.file.write_text(good)
+            await eventually(lambda: worker.logs("Reloading"))
+            state = await get(url)
+            assert (state["notices"], state["flows"][0]["phase"]) == ([], "stopping")

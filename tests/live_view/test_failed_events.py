@@ -81,3 +81,19 @@ async def test_data_with_no_json_form_is_kept_with_the_reason():
 async def test_nothing_is_kept_without_a_health_listener():
     async with running([FEED, probe("sink")]) as flow:
         assert flow.stats("sink").on_failure is None
+
+
+async def test_an_event_that_is_given_up_at_ack_timeout_is_kept_beside_its_last_error():
+    def be_busy(event):
+        raise TransientError("busy")
+
+    async with viewed([FEED, probe("sink", retry={"initial_backoff": "1m", "max_backoff": "1m"})]) as flow:
+        flow["sink"].behave = be_busy
+        sent = flow["in"].send("late")
+        await eventually(lambda: flow.stats("sink").retries)
+        sent.delivery.abandon()  # as ack_timeout does for a source that delivers again
+        kept = await failures_once(flow, lambda kept: not kept[0]["will_retry"])
+    assert [(one["event"]["data"], one["error"], one["attempt"]) for one in kept] == [
+        ("late", "its source no longer waits for it", 1),
+        ("late", "busy", 1),
+    ]

@@ -73,7 +73,14 @@ async def test_readers_that_never_read_hold_nothing_up_and_leave_nothing_behind(
 
 @pytest.mark.parametrize(
     ("address", "headers"),
-    [("127.0.0.2", {}), ("127.0.0.1", {"Host": "shop.example"}), ("127.0.0.1", {"X-Forwarded-For": "192.0.2.1"})],
+    [
+        ("127.0.0.2", {}),
+        ("127.0.0.1", {"Host": "shop.example"}),
+        ("127.0.0.1", {"X-Forwarded-For": "192.0.2.1"}),
+        ("127.0.0.1", {"X-Forwarded-Proto": "https"}),
+        ("127.0.0.1", {"X-Real-IP": "192.0.2.1"}),
+        ("127.0.0.1", {"Via": "1.1 edge"}),
+    ],
 )
 async def test_only_loopback_sees_events_and_errors(busy, logs, address, headers):
     def refuse(event):

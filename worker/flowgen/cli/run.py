@@ -159,6 +159,7 @@ class _Session:
                 self._refuse(errors)
                 continue
             self._log.info("Reloading")
+            self._listener.notices = []  # the old version may drain for a long time
             if running:
                 self._stop_worker()
                 await running

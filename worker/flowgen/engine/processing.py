@@ -219,6 +219,8 @@ class Job:
         if not self.ended:
             self._cancel()
             self.node.stats.cancelled += 1
+            if self.node.stats.on_failure is not None:  # one that waits has not begun its next attempt
+                self.node.stats.on_failure(self.event, why, self.attempts - self.waits, False)
             self._end(TransientError(why))
             self.event.ack.fail(Failure(self.node.context.name, why, permanent=False, alone=False))
             self.event.ack.release()

@@ -7,11 +7,12 @@ import structlog
 from aiohttp import web
 
 from flowgen.errors import PermanentError
+from flowgen.observability.masking import Mask
 from flowgen.observability.metrics import FlowMetrics
 from flowgen.observability.notices import Notice
 from flowgen.observability.watched_flow import WatchedFlow
 from flowgen.serving.connections import Site
-from flowgen.serving.live_view import LiveView
+from flowgen.serving.live_view import LiveView, is_local
 
 
 class HealthListener:
@@ -63,8 +64,11 @@ class HealthListener:
         return web.Response(text="ok\n")
 
     async def _ready(self, request: web.Request) -> web.Response:
-        obstacles = self._obstacles()
-        return web.Response(text="\n".join(obstacles or ["ok"]) + "\n", status=503 if obstacles else 200)
+        if not (obstacles := self._obstacles()):
+            return web.Response(text="ok\n")
+        # The reasons quote errors, so they are guarded as the live view's are.
+        reasons = map(Mask().text, obstacles) if is_local(request) else ["not ready; ask on loopback for the reasons"]
+        return web.Response(text="\n".join(reasons) + "\n", status=503)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         body = prometheus_client.generate_latest(self._registry)

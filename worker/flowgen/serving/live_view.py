@@ -25,6 +25,7 @@ from flowgen.observability.watched_flow import WatchedFlow
 
 MAX_TAPS = 16
 _MOST_NOTICES = _MOST_ERRORS_OF_A_NOTICE = 20
+_HEADERS_OF_PROXIES = ("x-forwarded-", "forwarded", "x-real-ip", "via")
 _SCRIPTS = ("view", "dom", "status", "flow_list", "flow", "graph", "panel", "events")
 _FILES = {
     "/": ("index.html", "text/html"),
@@ -64,7 +65,7 @@ class LiveView:
         return web.Response(text=text, content_type=kind, headers=_HEADERS)
 
     async def _state(self, request: web.Request) -> web.Response:
-        local = _is_local(request)
+        local = is_local(request)
         flows = [self._overviews.setdefault(flow, Overview()).of_watched(flow, local) for flow in self._watched()]
         notices = [_shown(notice, local) for notice in self._notices()[:_MOST_NOTICES]]
         return _json({"flows": flows, "notices": notices, "now": time.time()})
@@ -120,7 +121,7 @@ class LiveView:
 
     def _chosen_task(self, request: web.Request) -> tuple[str, str]:
         """The flow and the task whose events are asked for."""
-        if not _is_local(request):
+        if not is_local(request):
             raise web.HTTPForbidden(text="events are shown only on loopback; use kubectl port-forward")
         return self._flow_of(request), request.query.get("task", "")
 
@@ -131,7 +132,7 @@ class LiveView:
             raise web.HTTPNotFound(text=f"there is no such flow; the flows are {', '.join(tasks)}")
         tasks = {name: names for name, names in tasks.items() if wanted in (None, name)}
         if not (found := [name for name, names in tasks.items() if task in names]):
-            names = [name for names in tasks.values() for name in names]
+            names = list(dict.fromkeys(name for names in tasks.values() for name in names))
             hint = did_you_mean(task[:100], names) or f" The tasks are {', '.join(names)}."
             raise web.HTTPNotFound(text=f"there is no such task.{hint}")
         if len(found) > 1:
@@ -152,9 +153,9 @@ def _shown(notice: Notice, with_errors: bool) -> dict[str, Any]:
     return {"title": notice.title, "errors": errors if with_errors else [ONLY_ON_LOOPBACK]}
 
 
-def _is_local(request: web.Request) -> bool:
+def is_local(request: web.Request) -> bool:
     """A mesh's sidecar comes from another 127 address or says whom it forwards, and a web page brings its own name."""
-    forwarded = "X-Forwarded-For" in request.headers or "Forwarded" in request.headers
+    forwarded = any(name.lower().startswith(_HEADERS_OF_PROXIES) for name in request.headers)
     try:
         host = request.url.host
     except ValueError:
