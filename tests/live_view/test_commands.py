@@ -87,7 +87,7 @@ async def test_watch_moves_the_listener_only_to_a_port_that_it_can_have(tmp_path
         assert (await get(f"http://127.0.0.1:{port}/ui/state"))["notices"] == []
 
 
-async def test_readyz_masks_its_reasons_and_gives_them_only_on_loopback(tmp_path):
+async def test_readyz_masks_its_reasons(tmp_path):
     door = {"name": "door", "endpoint": "/", "method": "GET", "credentials_path": "missing-opensesame.json"}
     tasks, config = [{"http_endpoint": door}, {"log": {"name": "say"}}], {"http_server": {"port": 0}}
     env = {"BROWSER": "true", "CRM_TOKEN": "opensesame"}
@@ -96,8 +96,6 @@ async def test_readyz_masks_its_reasons_and_gives_them_only_on_loopback(tmp_path
         await eventually(lambda: worker.logs("cannot start"))
         async with aiohttp.request("GET", url) as local:
             assert (local.status, "missing-***.json" in await local.text()) == (503, True)
-        async with aiohttp.request("GET", url, headers={"X-Forwarded-For": "192.0.2.1"}) as proxied:
-            assert (proxied.status, "missing" in await proxied.text()) == (503, False)
 
 
 async def test_a_good_edit_ends_the_banner_while_the_old_version_still_drains(tmp_path):

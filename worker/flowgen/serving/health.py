@@ -12,7 +12,7 @@ from flowgen.observability.metrics import FlowMetrics
 from flowgen.observability.notices import Notice
 from flowgen.observability.watched_flow import WatchedFlow
 from flowgen.serving.connections import Site
-from flowgen.serving.live_view import LiveView, is_local
+from flowgen.serving.live_view import LiveView
 
 
 class HealthListener:
@@ -66,9 +66,7 @@ class HealthListener:
     async def _ready(self, request: web.Request) -> web.Response:
         if not (obstacles := self._obstacles()):
             return web.Response(text="ok\n")
-        # The reasons quote errors, so they are guarded as the live view's are.
-        reasons = map(Mask().text, obstacles) if is_local(request) else ["not ready; ask on loopback for the reasons"]
-        return web.Response(text="\n".join(reasons) + "\n", status=503)
+        return web.Response(text="\n".join(map(Mask().text, obstacles)) + "\n", status=503)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         body = prometheus_client.generate_latest(self._registry)
