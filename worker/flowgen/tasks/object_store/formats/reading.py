@@ -7,15 +7,14 @@ from contextlib import contextmanager
 from typing import BinaryIO, cast
 
 import pyarrow
-import pyarrow.parquet
 
 from flowgen.errors import FlowgenError, PermanentError, describe
 from flowgen.events import schemas
 from flowgen.events.payloads import Arrow, Bytes, Payload
 from flowgen.events.rows import cast_batch, to_arrow
 from flowgen.tasks.object_store.format_options import FormatOptions
-from flowgen.tasks.object_store.formats import avro_files, csv_files, json_files
-from flowgen.tasks.object_store.formats.source import MAX_BATCH_BYTES, MIB, Opener, Watched, watching, whole
+from flowgen.tasks.object_store.formats import avro_files, csv_files, json_files, parquet_files
+from flowgen.tasks.object_store.formats.source import MAX_BATCH_BYTES, Opener, Watched, watching, whole
 
 _EXTENSIONS = {
     "parquet": "parquet",
@@ -88,7 +87,7 @@ def _payloads(
             yield Bytes(whole(file, "Use the `move` operation for a file that only changes place"))
         elif file_format == "parquet":
             rows = 0
-            for batch in _in_batches(_parquet_batches(file, options.batch_size), options.batch_size):
+            for batch in _in_batches(parquet_files.read(file, options.batch_size), options.batch_size):
                 yield Arrow(batch if schema is None else cast_batch(batch, schema, first_row=rows))
                 rows += batch.num_rows
         elif file_format == "avro":
@@ -98,12 +97,6 @@ def _payloads(
             reader = json_files.read_document if file_format == "json" else json_files.read_lines
             for values in reader(file, options):
                 yield values if schema is None else Arrow(to_arrow(values, schema))
-
-
-def _parquet_batches(file: BinaryIO, rows: int) -> Iterator[pyarrow.RecordBatch]:
-    # By default pyarrow would fetch whole row groups ahead, and keep them.
-    parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=MIB, page_checksum_verification=True)
-    yield from parquet.iter_batches(rows, use_threads=False)
 
 
 def _in_batches(blocks: Iterable[pyarrow.RecordBatch], rows: int) -> Iterator[pyarrow.RecordBatch]:
