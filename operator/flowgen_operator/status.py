@@ -125,12 +125,13 @@ def _readiness(flow: Body, observed: Observed) -> tuple[Reason, str]:
         return Reason.SUSPENDED, "spec.suspend is true."
     assert deployment is not None
     status, wanted = deployment.get("status", {}), deployment["spec"]["replicas"]
+    # First, since the Deployment learns of a crash later than its pod shows it.
+    if failures := [(pod, cause) for pod, cause in observed.causes if cause.reason != Reason.PROGRESSING]:
+        return failures[0][1].reason, _lines((pod, cause.message) for pod, cause in failures)
     if rolled_out(deployment):
         if not wanted:
             return Reason.SCALED_TO_ZERO, "spec.replicas is 0."
         return Reason.AVAILABLE, f"{wanted} of {wanted} workers are ready."
-    if failures := [(pod, cause) for pod, cause in observed.causes if cause.reason != Reason.PROGRESSING]:
-        return failures[0][1].reason, _lines((pod, cause.message) for pod, cause in failures)
     waits = _lines((pod, cause.message) for pod, cause in observed.causes)
     for condition in status.get("conditions", []) if _is_current(deployment) else []:
         if (condition["type"], condition["status"]) in (("ReplicaFailure", "True"), ("Progressing", "False")):

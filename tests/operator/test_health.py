@@ -162,7 +162,7 @@ class TestInACluster:
         assert "exceeded quota" in degraded(wait_for_health(namespace, "Degraded", ready="RolloutFailed"))["message"]
         wait_for(lambda: conditions() == {("Ready", "RolloutFailed"): 0, ("Degraded", "RolloutFailed"): 1}, "them")
 
-    def test_starting_rolling_and_stopping_are_never_degraded_and_stopping_is_no_recovery(self, namespace):
+    def test_starting_rolling_and_stopping_are_never_degraded_and_stopping_is_no_recovery(self, namespace, operator):
         namespace.apply(flow())
         wait_for_health(namespace, "Starting", ready="Progressing")
         namespace.run(flow(replicas=2))
@@ -173,9 +173,11 @@ class TestInACluster:
         assert counts(namespace, {"RolledOut": 2}).keys() == {"RollingOut", "RolledOut"}
         write(namespace, "status", {pod["name"]: failing("no sku") for pod in pods(namespace)})
         wait_for_health(namespace, "Degraded")
+        assert operator.samples("flowgen_operator_flow_stopped", flow_namespace=namespace.name) == {("orders",): 0}
 
         namespace.apply(flow(TICK, SHOW, suspend=True))
 
         wait_for_health(namespace, "Stopped", ready="Suspended")
         namespace.wait_for("Suspended", where=lambda status: not status["replicas"])
         assert counts(namespace, {"Degraded": 1}).keys() == {"RollingOut", "RolledOut", "Degraded"}
+        assert operator.samples("flowgen_operator_flow_stopped", flow_namespace=namespace.name) == {("orders",): 1}

@@ -8,7 +8,9 @@ import random
 from datetime import UTC, datetime, timedelta
 
 from flowgen.flows.resource import PodReport
+from flowgen_operator.conditions import Reason
 from flowgen_operator.figures import Figures
+from flowgen_operator.pods import Cause
 from flowgen_operator.status import Observed, build_status
 from flowgen_operator.troubles import Trouble
 from tests.operator.support import deployment
@@ -114,3 +116,11 @@ def test_a_move_within_the_noise_waits_for_another_write_or_for_the_flow_to_be_i
     assert flow.reconcile(91, report(0, backlog=40, backlog_noise=50))["backlog"] == 40
     assert flow.reconcile(600, report(0, backlog=0, backlog_noise=50))["backlog"] == 40
     assert flow.reconcile(700, report(0, backlog=0, backlog_noise=50))["backlog"] == 0
+
+
+def test_a_crash_has_its_reason_before_the_deployment_counts_it():
+    observed = Observed(deployment=deployment(), causes=[("orders-1", Cause(Reason.OOM_KILLED, "out of memory"))])
+
+    status = build_status({"metadata": {"name": "orders", "generation": 1}, "spec": {}}, observed, START)
+
+    assert status["conditions"][0]["reason"] == "OOMKilled"
