@@ -1,5 +1,7 @@
 """Applying Flows, and waiting for what the operator says of them."""
 
+import re
+
 import yaml
 
 from tools.processes import wait_for
@@ -28,3 +30,15 @@ def apply_and_wait(namespace, manifest):
     manifest = yaml.safe_load(manifest) if isinstance(manifest, str) else manifest
     namespace.apply(manifest)
     return wait_until_ready(namespace, manifest["metadata"]["name"])
+
+
+def table_row(namespace, name):
+    """What `kubectl get flows` shows of it, by column."""
+    head, line = namespace.kubectl("get", "flows", name).splitlines()
+    return {found[1]: line[found.start() : found.end()].strip() for found in re.finditer(r"(\S+) *", head)}
+
+
+def warnings(namespace, name):
+    """The messages of its Warning Events."""
+    about = f"--field-selector=involvedObject.kind=Flow,involvedObject.name={name},type=Warning"
+    return [event["message"] for event in namespace.get("events", about)["items"]]

@@ -3,7 +3,9 @@
 The tests share one deployed Flow, and each leaves it Synced and Healthy.
 """
 
+import json
 import secrets
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +13,9 @@ import pytest
 import yaml
 
 from e2e.argocd import argocd_running
+from e2e.flow_status import table_row, warnings
 from e2e.installation import CRD, restricted_namespace
+from e2e.port_forward import port_forward
 from e2e.shop import Shop
 from tests.support.pages import follow
 from tools.chart import CHART
@@ -193,15 +197,34 @@ def test_a_new_flow_with_a_misspelt_field_fails_to_sync(application, namespace, 
     application.wait_until_synced("Healthy")
 
 
-def test_a_fix_is_healthy_once_it_is_the_revision_that_answers(application, namespace, shop):
+def test_a_flow_that_fails_every_message_is_degraded_until_a_fix_is_the_revision_that_answers(
+    cluster, application, namespace, shop, tmp_path
+):
     in_francs = ORDERS.replace('"EUR"', '"CHF"')
-    application.push({PATH: in_francs.replace("let lines = [];", "let lines = [;")})
-    application.wait_until_synced("Degraded")
+    application.push({PATH: in_francs.replace("let lines = [];", 'throw "no price list"; let lines = [];')})
+    application.wait_until_synced("Healthy")
+    wait_for(lambda: len(namespace.get("pods", OF_THE_FLOW)["items"]) == 1, "the old pod to go", interval=0.5)
+
+    with shop.steady_load(webhook(namespace)), port_forward(cluster, namespace, "orders", tmp_path / "log") as get:
+        began = time.monotonic()
+        message = health_of(application.wait_until_synced("Degraded"), "Flow")["message"]
+        row = table_row(namespace, "orders")
+        assert time.monotonic() - began < 60
+        assert "<html" in get("/")
+        [shown] = json.loads(get("/ui/state"))["flows"]
+        assert "n" in json.loads(get("/ui/tap?task=receive"))["data"]
+
+    assert message.startswith("Failing: Task 'price'")
+    assert "no price list" in message
+    assert {"READY": "True", "HEALTH": "Degraded", "REASON": "Failing"}.items() <= row.items()
+    assert sum("no price list" in warning for warning in warnings(namespace, "orders")) == 1
+    assert "no price list" in next(task["last_error"] for task in shown["tasks"] if task["name"] == "price")
     old_revision = namespace.get("flow", "orders")["status"]["revision"]
 
     application.push({PATH: in_francs})
     application.wait_until_synced("Healthy")
 
+    assert {"HEALTH": "Healthy", "REASON": "Available"}.items() <= table_row(namespace, "orders").items()
     status = namespace.get("flow", "orders")["status"]
     assert old_revision != status["revision"] == status["targetRevision"]
     # The Service stops routing to the old pod a moment after that pod is told to stop.

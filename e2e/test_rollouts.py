@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from e2e.flow_status import apply_and_wait, flow, wait_until_ready
+from e2e.flow_status import apply_and_wait, flow, table_row, wait_until_ready, warnings
 from tools.processes import CommandFailed, wait_for
 
 pytestmark = pytest.mark.usefixtures("operator")
@@ -58,6 +58,7 @@ def test_rolling_a_two_replica_http_flow_fails_no_request(namespace, shop):
     received = lines(shop)
     assert sorted(line["n"] for line in received) == list(range(len(outcomes)))
     assert (received[0]["version"], received[-1]["version"]) == (1, 2)
+    assert warnings(namespace, "hook") == []
 
 
 def test_rolling_scaling_and_deleting_pods_of_a_jetstream_flow_loses_nothing(namespace, shop, nats):
@@ -116,6 +117,8 @@ def test_a_two_replica_cron_flow_fires_each_tick_once_across_a_rollout_and_at_le
     kill(namespace, shop, leader)
     ticks = ticks_up_to_now()
     assert set(ticks) == set(range(ticks[0], ticks[-1] + 1))
+    ready_but_degraded = {"READY": "True", "HEALTH": "Degraded", "REASON": "WorkerCrashed"}
+    wait_for(lambda: ready_but_degraded.items() <= table_row(namespace, "ticker").items(), "the restart", 30, 0.5)
 
 
 def metrics_url(pod):
