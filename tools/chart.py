@@ -78,7 +78,9 @@ def values_schema() -> str:
             **pod,
         ),
         podMonitor=_section(enabled=flag, interval=duration, labels=worker["podLabels"]),
-        prometheusRule=_prometheus_rule(worker["podLabels"]),
+        prometheusRule=_prometheus_rule(
+            worker["podLabels"] | {"description": "Labels by which Prometheus selects it."}
+        ),
         # Helm hands this to a chart that is another's dependency.
         **{"global": {"type": "object"}},
     )

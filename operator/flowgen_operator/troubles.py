@@ -1,5 +1,6 @@
 """What makes a Flow degraded in one of its pods: the worker's own report, and what has happened to the pod."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -28,7 +29,7 @@ def troubles_of(pod: Body, report: PodReport | None, causes: Sequence[pods.Cause
     if report and report.unhealthy:
         # Of a worker that has not got as far as running its flow, the obstacle says more than the verdict.
         problems.insert(0 if pods.is_ready(pod) else len(problems), report.unhealthy)
-    found = [Trouble(problem.reason, pods.described(problem), name) for problem in problems]
+    found = [Trouble(_as_reason(problem.reason), pods.described(problem), name) for problem in problems]
     has_said_why = any(problem.reason == "CannotStart" for problem in problems)
     for cause in causes:
         if cause.reason != Reason.PROGRESSING and not (has_said_why and cause.reason == Reason.WORKER_CRASHED):
@@ -38,6 +39,11 @@ def troubles_of(pod: Body, report: PodReport | None, causes: Sequence[pods.Cause
     for trouble in found:
         by_message.setdefault(trouble.message, trouble)
     return list(by_message.values())
+
+
+def _as_reason(word: str) -> str:
+    """A task's author chooses it, and it becomes a column, the reason of an Event and a metric's label."""
+    return word if re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,62}", word) else "TaskProblem"
 
 
 def _setbacks(pod: Body) -> Iterator[Trouble]:

@@ -12,7 +12,7 @@ from flowgen_operator.conditions import Reason
 from flowgen_operator.figures import Figures
 from flowgen_operator.pods import Cause
 from flowgen_operator.status import Observed, build_status
-from flowgen_operator.troubles import Trouble
+from flowgen_operator.troubles import Trouble, troubles_of
 from tests.operator.support import deployment
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -124,3 +124,11 @@ def test_a_crash_has_its_reason_before_the_deployment_counts_it():
     status = build_status({"metadata": {"name": "orders", "generation": 1}, "spec": {}}, observed, START)
 
     assert status["conditions"][0]["reason"] == "OOMKilled"
+
+
+def test_a_reported_reason_that_is_no_word_is_replaced():
+    problems = [
+        {"task": "t", "reason": reason, "message": f"of '{reason}'"} for reason in ("", "two words", "OffsetGap")
+    ]
+    found = troubles_of({"metadata": {"name": "pod"}, "status": {}}, PodReport(problems=problems), [], at(0))
+    assert [trouble.reason for trouble in found] == ["TaskProblem", "TaskProblem", "OffsetGap"]
