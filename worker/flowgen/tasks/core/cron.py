@@ -22,6 +22,7 @@ _YEAR_TERM = re.compile(r"(?:\*|(\d{4})(?:-(\d{4}))?)(?:/([1-9]\d*))?")
 
 class Cron:
     def __init__(self, expression: str, timezone: str = "UTC") -> None:
+        _refuse_other_dialects(expression)
         fields = _NICKNAMES.get(expression.strip().lower(), expression).upper().replace("?", "*").split()
         if len(fields) not in (5, 6, 7):
             raise ValueError("a cron expression has 5 fields, 6 with leading seconds, or 7 with a trailing year too")
@@ -54,6 +55,20 @@ class Cron:
             else:
                 return found.timestamp()
         return None
+
+
+def _refuse_other_dialects(expression: str) -> None:
+    """Other schedulers put into the expression what is a field of its own here."""
+    if zoned := re.fullmatch(r"\s*(?:CRON_)?TZ=(\S+)\s+(.+?)\s*", expression, re.I | re.S):
+        zone, rest = zoned[1].strip("\"'"), zoned[2]
+    elif zoned := re.fullmatch(r"\s*(.+?)\s+(UTC|[A-Z][a-z]{3,}/\S+)\s*", expression):
+        rest, zone = zoned.groups()
+    if zoned:
+        raise ValueError(f'the time zone is a field of its own; write cron: "{rest}" and timezone: {zone}')
+    if every := re.fullmatch(r"\s*@every\s+(\S+)\s*", expression, re.I):
+        raise ValueError(f"@every is not cron; instead of cron, write interval: {every[1]}")
+    if expression.strip().lower() == "@reboot":
+        raise ValueError("@reboot is not a time; instead of cron, write count: 1 and allow_rerun: true")
 
 
 def _years(field: str) -> set[int]:

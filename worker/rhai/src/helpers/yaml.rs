@@ -46,6 +46,7 @@ impl<Characters: Iterator<Item = char>> Reader<'_, Characters> {
 
     fn value(&mut self, event: Event, depth: usize) -> Result<Dynamic, String> {
         let (value, anchor) = match event {
+            Event::Scalar(text, TScalarStyle::Plain, anchor, None) if has_leading_zero(&text) => (text.into(), anchor),
             Event::Scalar(text, TScalarStyle::Plain, anchor, tag)
                 if tag.as_ref().is_none_or(|tag| tag.suffix != "str") =>
             {
@@ -107,6 +108,11 @@ fn merge(fields: &mut Map, merged: Dynamic) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+/// As a number, a postcode or an account number such as `007` would lose digits. Flow files keep it as text too.
+fn has_leading_zero(text: &str) -> bool {
+    matches!(text.trim_start_matches(['+', '-']).as_bytes(), [b'0', b'0'..=b'9', ..])
 }
 
 fn plain_scalar(text: String) -> Dynamic {
