@@ -1,8 +1,10 @@
 """The resources of a Flow, read from the ConfigMaps that `resourcesFrom` names."""
 
+import base64
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from flowgen.clients.text_files import text_of_file
 from flowgen.flows.resource import RESOURCES_ROLE, ROLE_LABEL
 from flowgen_operator.api import Api
 from flowgen_operator.conditions import Blocked, Reason
@@ -48,8 +50,18 @@ def texts_of(bundles: list[Bundle]) -> dict[str, str | None]:
     texts: dict[str, str | None] = {}
     for bundle in bundles:
         for name, path in bundle.paths().items():
-            texts[path] = bundle.data[name].removeprefix("\ufeff") if name in bundle.data else None
+            texts[path] = (
+                bundle.data[name].removeprefix("\ufeff") if name in bundle.data else _text(bundle.binary_data[name])
+            )
     return texts
+
+
+def _text(encoded: str) -> str | None:
+    """kubectl puts a UTF-16 file among the binary data."""
+    try:
+        return text_of_file(base64.b64decode(encoded))
+    except UnicodeDecodeError:
+        return None
 
 
 def _refuse_clashes(bundles: list[Bundle]) -> None:

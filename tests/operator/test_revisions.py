@@ -1,5 +1,6 @@
 """Checks and builders, which need no cluster."""
 
+import base64
 import json
 import sys
 import urllib.request
@@ -72,6 +73,12 @@ def test_what_cannot_work_in_a_pod_is_an_error(spec, cause):
     [error] = check_spec(flow(**spec)["spec"], {}).errors
 
     assert cause in error
+
+
+def test_a_resource_in_utf_16_is_read_as_the_worker_reads_it():
+    saved = base64.b64encode('"é"\r\n'.encode("utf-16")).decode()
+
+    assert texts_of([Bundle("scripts", "", {}, {"a.rhai": saved})]) == {"a.rhai": '"é"\n'}
 
 
 def test_a_resource_that_is_not_text_is_an_error():

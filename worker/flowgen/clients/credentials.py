@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 import structlog
 from pydantic import BaseModel, ValidationError
 
+from flowgen.clients.text_files import text_of_file
 from flowgen.errors import PermanentError
 
 Content = TypeVar("Content")
@@ -39,7 +40,7 @@ class CredentialsFile(Generic[Content]):
 
     def _read(self) -> str:
         try:
-            return self.path.read_text("utf-8-sig")
+            return text_of_file(self.path.read_bytes())
         except OSError as error:
             raise PermanentError(f"cannot read the credentials file {self.path}: {error.strerror}") from None
         except UnicodeDecodeError:

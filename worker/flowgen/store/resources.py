@@ -2,11 +2,11 @@
 
 import asyncio
 import errno
-import io
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 
+from flowgen.clients.text_files import text_of_file
 from flowgen.errors import PermanentError
 
 MAX_RESOURCE_BYTES = 16 * 2**20
@@ -28,7 +28,7 @@ class Resources(ABC):
 def resource_text(key: str, content: bytes | None) -> str | None:
     """Stored bytes as a file with them would be read."""
     try:
-        return None if content is None else io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+        return None if content is None else text_of_file(content)
     except UnicodeDecodeError:
         raise PermanentError(f"the resource '{key}' is not UTF-8 text") from None
 
@@ -59,9 +59,7 @@ class DirectoryResources(Resources):
                 return None
             if path.stat().st_size > MAX_RESOURCE_BYTES:
                 raise PermanentError(f"the resource '{key}' is larger than {MAX_RESOURCE_BYTES >> 20} MiB")
-            return path.read_text("utf-8-sig")
-        except UnicodeDecodeError:
-            raise PermanentError(f"the resource '{key}' is not UTF-8 text") from None
+            return resource_text(key, path.read_bytes())
         except OSError as error:
             if error.errno in _NOT_THERE:
                 return None

@@ -1,0 +1,11 @@
+"""The text of a small file that a person has saved, such as a script or a login."""
+
+import io
+
+import webencodings
+
+
+def text_of_file(content: bytes) -> str:
+    """It is UTF-8, or UTF-16 with a byte order mark, as PowerShell saves it. Else this raises UnicodeDecodeError."""
+    text, _ = webencodings.decode(content, "utf-8", errors="strict")
+    return io.StringIO(text, newline=None).read()
