@@ -1,7 +1,8 @@
 from decimal import Decimal
 
 import pytest
-from bson import Decimal128, ObjectId
+from bson import Decimal128, ObjectId, encode
+from bson.raw_bson import RawBSONDocument
 
 from flowgen.events.payloads import Json
 from tests.support.flows import eventually
@@ -25,6 +26,14 @@ async def test_a_read_renders_its_filter_for_each_event(shop):
         assert flow["sink"].data == [*({"_id": n, "owner": {"$oid": OID}, "total": n} for n in (2, 3)), {"matched": 0}]
         assert [(event.subject, event.id) for event in flow["sink"].events[:2]] == [("document", None)] * 2
         assert "24 hexadecimal digits" in await error_of(flow, {"owner": "x", "least": 1})
+
+
+async def test_bytes_of_a_string_that_are_not_utf_8_are_spelt_out(shop):
+    for number, letter in enumerate((b"\xe9", b"\xe8")):
+        shop.db.orders.insert_one(RawBSONDocument(encode({"_id": number, "name": "caf?"}).replace(b"?", letter)))
+    async with shop.doing("read") as flow:
+        assert not await error_of(flow, {})
+        assert [data["name"] for data in flow["sink"].data] == ["caf\\xe9", "caf\\xe8"]
 
 
 async def test_a_read_waits_for_the_next_task_and_a_retry_goes_on_where_it_broke(shop):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import bson
 from bson.errors import BSONError
-from motor.motor_asyncio import AsyncIOMotorClient, AsyncIOMotorCollection
+from motor.motor_asyncio import AsyncIOMotorClient, AsyncIOMotorCollection, AsyncIOMotorDatabase
 from pymongo import ReadPreference, ReturnDocument, errors
 from pymongo.change_stream import ChangeStream
 from pymongo.read_concern import ReadConcern
@@ -21,7 +21,7 @@ from flowgen.tasks.mongodb.login import Login
 
 Document = dict[str, Any]
 
-_DECODING: dict[str, Any] = {"datetime_conversion": "DATETIME_MS", "unicode_decode_error_handler": "replace"}
+_DECODING: dict[str, Any] = {"datetime_conversion": "DATETIME_MS"}
 _DOCUMENTS_PER_FETCH = 500
 _CHANGES_PER_FETCH = 1000
 _MILLISECONDS_PER_POLL = 500
@@ -154,13 +154,19 @@ class Connection:
             thread.submit(_close_quietly, reader)
             thread.shutdown(wait=False)
 
+    def _database(self, namespace: Namespace) -> AsyncIOMotorDatabase[Document]:
+        client = self._current()
+        # Strict decoding would fail a whole batch, and stop a change stream for good.
+        decoding = client.codec_options.with_options(unicode_decode_error_handler="backslashreplace")
+        return client.get_database(namespace.database, codec_options=decoding)
+
     def _watched(self, namespace: Namespace) -> Any:
-        database = self._current()[namespace.database]
+        database = self._database(namespace)
         return (database if namespace.collection is None else database[namespace.collection]).delegate
 
     def _collection(self, namespace: Namespace, latest: bool = False) -> AsyncIOMotorCollection[Document]:
         assert namespace.collection is not None
-        database = self._current()[namespace.database]
+        database = self._database(namespace)
         if latest:
             return database.get_collection(
                 namespace.collection, None, ReadPreference.PRIMARY, None, ReadConcern("local")
