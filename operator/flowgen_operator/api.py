@@ -10,8 +10,8 @@ from typing import Any
 import aiohttp
 import orjson
 from kubernetes import client, config
-from kubernetes.client.rest import should_bypass_proxies
 
+from flowgen.clients.proxies import exempts_url
 from flowgen.errors import FlowgenError, PermanentError, describe
 from flowgen.flows.resource import API_VERSION, KIND
 from flowgen_operator.names import MANAGER, Body, Key, key_of
@@ -54,7 +54,7 @@ class Api:
         except config.ConfigException as error:
             raise PermanentError(f"not in a pod, and there is no usable kubeconfig: {error}") from None
         self._login = client.Configuration.get_default_copy()
-        direct = should_bypass_proxies(self._login.host, self._login.no_proxy or "")
+        direct = exempts_url(self._login.host, self._login.no_proxy or "")
         self._proxy = None if direct else self._login.proxy
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=_tls(self._login), keepalive_timeout=60),

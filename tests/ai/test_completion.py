@@ -8,6 +8,7 @@ import pytest
 
 from tests.ai.provider import Says, openai_client
 from tests.support.flows import REPOSITORY, Failed, eventually, example, flowgen, running, through
+from tests.support.servers import free_port
 
 ASK = {"prompt": "Hi"}
 RETRY = {"retry": {"max_attempts": 3, "initial_backoff": "10ms"}}
@@ -173,6 +174,16 @@ async def test_the_tool_loop_runs_each_tool_once_even_across_a_retry(provider, s
     _, called, found, invalid, unknown = provider.requests[2]["messages"]
     assert (len(called["tool_calls"]), json.loads(found["content"])) == (3, calls[0][1])
     assert invalid["content"].startswith("Error: Invalid arguments") and "no such tool" in unknown["content"]
+
+
+async def test_no_proxy_ranges_hold_for_models_and_tools(provider, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "127.0.0.0/8")
+    provider.script = [Says(calls=[("stock", {"sku": "a"})]), Says()]
+    async with tool_flow() as tools:
+        async with through(provider.task(mcp_servers=[{"url": tools.url("/mcp/v1", "mcp_server")}], **RETRY)) as send:
+            await send(ASK)
+        assert (len(tools["ran"].events), len(provider.requests)) == (1, 2)
 
 
 async def test_max_turns_ends_a_loop(provider):

@@ -26,9 +26,23 @@ async def scraped(data, **fields):
     return event.data
 
 
-@pytest.mark.parametrize("page", [PAGE, Bytes(PAGE.encode("utf-8-sig"))])
+@pytest.mark.parametrize(
+    "page",
+    [
+        PAGE,
+        Bytes(PAGE.encode("utf-8-sig")),
+        Bytes(PAGE.encode("utf-16")),
+        Bytes(f"<meta charset=latin1>{PAGE}".encode("cp1252")),
+        Bytes(f'<meta http-equiv=Content-Type content="text/html; charset=macintosh">{PAGE}'.encode("mac-roman")),
+    ],
+    ids=["text", "utf-8", "utf-16", "meta charset", "meta http-equiv"],
+)
 async def test_rows_come_in_document_order(page):
     assert await scraped(page) == ROWS
+
+
+async def test_encoding_reads_a_page_that_names_no_charset():
+    assert await scraped(Bytes(PAGE.encode("cp1252")), encoding="windows-1252") == ROWS
 
 
 async def test_a_field_may_hold_the_page_and_no_rows_are_one_event():
@@ -42,7 +56,7 @@ async def test_a_field_may_hold_the_page_and_no_rows_are_one_event():
     [
         ({"body": PAGE}, {}, "set html_field"),
         ({"body": PAGE}, {"html_field": "bdy"}, "Did you mean 'body'"),
-        (Bytes(PAGE.encode("cp1252")), {}, "not UTF-8"),
+        (Bytes(PAGE.encode("cp1252")), {}, "not UTF-8 text; set encoding"),
     ],
 )
 async def test_what_is_no_page_is_an_error(data, fields, cause):

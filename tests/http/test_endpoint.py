@@ -36,11 +36,11 @@ async def test_parameters_query_and_chosen_headers_reach_meta(rig):
     assert await rig.status("/shops/a/orders/1?x=%FF", "GET") == 400
 
 
-async def test_a_header_that_is_not_utf8_does_not_fail_the_request(rig):
+async def test_a_header_that_is_not_utf8_is_read_as_latin1(rig):
     await rig.flow(endpoint(headers=["X-Name"], response="result"), echo())
     reader, writer = await asyncio.open_connection("127.0.0.1", rig.port)
     writer.write(b"POST /in HTTP/1.1\r\nHost: t\r\nX-Name: caf\xe9\r\nConnection: close\r\n\r\n")
-    assert '"x-name":"caf\ufffd"' in (await reader.read()).decode()
+    assert '"x-name":"café"' in (await reader.read()).decode()
     writer.close()
 
 
@@ -80,7 +80,6 @@ async def test_bodies(rig, content_type, body, data):
         ("text/plain", b"[" * 200 + b"]" * 200, 400, "nested"),
         ("text/plain", b"\xff", 400, "charset"),
         ("text/plain; charset=nope", b"a", 415, "charset"),
-        ("multipart/form-data; boundary=x", b"--x--", 415, "multipart"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -330,3 +330,12 @@ async def test_proxy_variables_are_honoured(rig, monkeypatch):
     await (await rig.caller(f"http://localhost:{server.port}/near")).send()
     assert [seen.target for seen in proxy.requests] == [f"{server.url}/far"]
     assert [seen.target for seen in server.requests] == ["/near"]
+
+
+@pytest.mark.parametrize(("no_proxy", "is_direct"), [("10.0.0.0/8, 127.0.0.0/8", True), ("127.0.1.0/24", False)])
+async def test_no_proxy_takes_ranges(rig, monkeypatch, no_proxy, is_direct):
+    proxy, server = await rig.receiver(), await rig.receiver()
+    monkeypatch.setenv("http_proxy", proxy.url)
+    monkeypatch.setenv("no_proxy", no_proxy)
+    await (await rig.caller(server.url)).send()
+    assert (len(server.requests), len(proxy.requests)) == (is_direct, not is_direct)

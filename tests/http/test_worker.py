@@ -3,12 +3,13 @@
 import asyncio
 import json
 
+import aiohttp
 import psutil
 import pytest
 import yaml
 from aiohttp import web
 
-from tests.support.flows import REPOSITORY, WorkerProcess, eventually, flowgen, running
+from tests.support.flows import REPOSITORY, Failed, WorkerProcess, eventually, flowgen, running, through
 
 EXAMPLES = REPOSITORY / "examples/http"
 
@@ -41,6 +42,26 @@ async def test_the_webhook_example(rig, monkeypatch):
         assert await post(rig, flow.url("/signups"), {"id": 7, "email": "ada@example.com"}) == (200, b"")
     assert (crm.last.method, crm.last.target) == ("PUT", "/contacts/ada%40example.com")
     assert json.loads(crm.last.body) == {"signup_id": 7, "source": "website"}
+
+
+async def test_the_upload_example_stores_files_byte_for_byte(rig, monkeypatch, tmp_path):
+    monkeypatch.setenv("UPLOADS_URL", (tmp_path / "uploads").as_uri())
+    files = {"logo.png": bytes(range(256)), "größen.csv": "a,ü\r\n".encode("utf-16")}
+    async with running((EXAMPLES / "upload.yaml").read_text()) as flow:
+        for name, content in {**files, "../outside": b"1"}.items():
+            form = aiohttp.FormData(quote_fields=False)
+            form.add_field("file", content, filename=name)
+            async with rig.session.post(flow.url("/uploads"), data=form) as response:
+                assert response.status == (200 if name in files else 500)
+    assert {path.name: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == files
+
+
+async def test_convert_to_bytes_takes_only_base64():
+    async with through({"convert": {"target_format": "bytes"}}) as send:
+        assert (await send("/w\nA="))[0].payload.content == b"\xff\0"
+        for data in ("é", "a-b!", {"content": "text"}):
+            with pytest.raises(Failed, match="base64"):
+                await send(data)
 
 
 async def test_parallel_instances_share_the_requests(rig):

@@ -39,6 +39,8 @@ async def test_list_takes_a_plain_text_prefix(broker, kv):
     await bucket.delete("a.b3")
     listing = await kv("list", key_prefix="a.b", include_values=True)
     assert listing == {"keys": ["a.b1", "a.b2.c"], "count": 2, "prefix": "a.b", "values": {"a.b1": "1"}}
+    binary = {"key": "a.b2.c", "content": None, "content_base64": "/w==", "found": True}
+    assert await kv("get", key="a.b2.c") == binary
     assert await kv("list") == {"keys": ["a.b1", "a.b2.c", "a.c", "b"], "count": 4, "prefix": ""}
 
 

@@ -21,6 +21,7 @@ class Repository:
         self.folder = folder / "flows"
         self.port = free_port()
         self.downloads = 0
+        self.lost_bytes = 0
         self.speaks_version_2 = True
         (folder / "git.json").write_text(json.dumps({"token": TOKEN}))
         url = f"http://127.0.0.1:{self.port}/flows"
@@ -53,6 +54,8 @@ class Repository:
         env["GIT_PROTOCOL"] = request.headers.get("Git-Protocol", "") * self.speaks_version_2
         git = await asyncio.create_subprocess_exec("git", "http-backend", env=env, stdin=-1, stdout=-1)
         head, _, content = (await git.communicate(body))[0].partition(b"\r\n\r\n")
+        if self.lost_bytes and b"want " in body:
+            content = content[: -self.lost_bytes]
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
         return web.Response(status=int(headers.pop("Status", "200")[:3]), headers=headers, body=content)
 
@@ -118,6 +121,15 @@ async def test_a_commit_past_a_limit_emits_nothing(repository, limit):
     async with through(repository.task(**{limit: 100_000})) as send:
         with pytest.raises(Failed, match=limit):
             await send()
+        assert send.flow["sink"].events == []
+
+
+async def test_a_pack_that_is_cut_emits_nothing(repository):
+    repository.commit({"a.txt": "a", "b.txt": "b"})
+    async with through(repository.task(retry={"max_attempts": 1})) as send:
+        for repository.lost_bytes in (4, 10, 100):
+            with pytest.raises(Failed, match=r"cut short|damaged pack"):
+                await send()
         assert send.flow["sink"].events == []
 
 

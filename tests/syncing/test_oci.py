@@ -1,4 +1,5 @@
 import base64
+import gzip
 import hashlib
 import io
 import json
@@ -6,6 +7,7 @@ import tarfile
 import urllib.request
 import uuid
 
+import pyarrow
 import pytest
 from aiohttp import web
 
@@ -79,6 +81,10 @@ def tar(files):
     return packed.getvalue(), TAR_GZIP
 
 
+def zstd_tar():
+    return pyarrow.compress(gzip.decompress(tar({"a": b"1"})[0]), "zstd", asbytes=True)
+
+
 def contents(events):
     return {event.data["path"]: event.data["content"] for event in events}
 
@@ -119,6 +125,9 @@ async def test_what_oras_pushed_is_read_by_the_example(artifact, tmp_path, monke
         (lambda: tar({"a": b"0" * 600, "b": b"0" * 600}), {"max_total_size": 1000}, "max_total_size"),
         (lambda: (b"0" * 2000, "text/plain"), {"max_file_size": 1000}, "max_file_size"),
         (lambda: (b"no archive", TAR_GZIP), {}, "is not the archive"),
+        (lambda: (tar({"a": b"1"})[0][:40], TAR_GZIP), {}, "is not the archive"),
+        (lambda: (tar({"a": b"1"})[0][:-1], TAR_GZIP), {}, "is not the archive"),
+        (lambda: (zstd_tar()[:-1], "application/vnd.oci.image.layer.v1.tar+zstd"), {}, "is not the archive"),
     ],
 )
 async def test_a_bad_artifact_emits_nothing(artifact, layer, fields, cause):

@@ -315,7 +315,9 @@ spec:
                               - json
                               - arrow
                               - avro
-                              description: The format to convert to.
+                              - bytes
+                              description: The format to convert to. `bytes` takes base64 text, or a file that was uploaded
+                                in a form.
                             schema:
                               x-kubernetes-preserve-unknown-fields: true
                               description: An Arrow or Avro schema in JSON; unset, the types come from the data.
@@ -328,7 +330,7 @@ spec:
                               description: 'For a column that the schema lacks: drop it with a warning, drop it, or fail.'
                           required:
                           - name
-                          description: Converts the data among JSON, Arrow and Avro.
+                          description: Converts the data among JSON, Arrow and Avro, or base64 text to bytes.
                         log:
                           type: object
                           properties:
@@ -693,7 +695,12 @@ spec:
                               - json
                               - text
                               - bytes
-                              description: How to read the answer; json gives text when the answer is not JSON.
+                              description: 'How to read the answer; json gives text when it is not JSON. Unset: as json, or
+                                bytes if it is not text.'
+                            response_encoding:
+                              type: string
+                              description: The answer's charset, such as windows-1252, for a server that names none or a wrong
+                                one.
                             timeout:
                               type: string
                               description: The longest that one attempt may take, or `none`.
@@ -1736,6 +1743,9 @@ spec:
                             file_name:
                               type: string
                               description: Names the written file, and replaces any file of that name.
+                            add_extension:
+                              type: boolean
+                              description: End `file_name` with the format's extension, if it does not have it.
                             hive_partition_options:
                               type: object
                               properties:
@@ -2368,6 +2378,9 @@ spec:
                             html_field:
                               type: string
                               description: The key that holds the page; unset, the data itself.
+                            encoding:
+                              type: string
+                              description: The charset of a page that comes as bytes, such as windows-1252.
                             emit:
                               type: string
                               enum:

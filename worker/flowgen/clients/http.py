@@ -13,6 +13,8 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
+from flowgen.clients import charsets, proxies
+from flowgen.clients.content_encodings import Damaged, unpacker_for
 from flowgen.clients.http_credentials import BasicAuth
 from flowgen.errors import FlowgenError, PermanentError, TransientError
 
@@ -46,10 +48,11 @@ class Answer(NamedTuple):
     url: URL | None = None  # where redirects led
 
     def text(self) -> str:
+        """For an error's message only, since it replaces what it cannot read. Data goes through `charsets.decode`."""
         try:
-            return self.body.decode(self.charset or "utf-8", "replace").removeprefix("\ufeff")
+            return charsets.decode(self.body, self.charset)
         except (LookupError, UnicodeError):
-            raise PermanentError("the response names an unknown charset; response_type: bytes takes it as is") from None
+            return self.body.decode("utf-8-sig", "replace")
 
     def error(self, message: str) -> FlowgenError:
         """An error that says whether this status is worth another try."""
@@ -61,6 +64,21 @@ class Answer(NamedTuple):
         return _seconds_until(self.headers.get("Retry-After", ""))
 
 
+class _Response(aiohttp.ClientResponse):
+    """Keeps hold of the connection, which alone knows whether it was closed or broken."""
+
+    async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
+        self._carrier = connection.protocol
+        return await super().start(connection)
+
+    def ends_with_connection(self) -> bool:
+        sized = "Content-Length" in self.headers or "Transfer-Encoding" in self.headers
+        return not (sized or self.method == "HEAD" or self.status in (204, 205, 304))
+
+    def was_reset(self) -> bool:
+        return self._carrier is not None and isinstance(self._carrier.exception(), aiohttp.ClientOSError)
+
+
 class HttpClient:
     """Pools connections, and keeps nothing else between requests: one event's cookies are not another's."""
 
@@ -68,7 +86,9 @@ class HttpClient:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),  # each task's max_in_flight is the limit
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": "flowgen"},
+            headers={"User-Agent": "flowgen", "Accept-Encoding": "gzip, deflate, br"},
+            auto_decompress=False,
+            response_class=_Response,
             max_field_size=64 * 1024,
         )
         # Read once: aiohttp's own `trust_env` takes two threads a request, and sends logins from ~/.netrc.
@@ -116,6 +136,7 @@ class HttpClient:
             ) as response:
                 status = response.status
                 if status not in _REDIRECTS or not limits.follow_redirects:
+                    assert isinstance(response, _Response)
                     return Answer(status, response.headers, response.charset, await _read(response, limits, into), url)
                 target = _redirect_target(url, response)
             if status == 301 and method == "POST":
@@ -131,8 +152,10 @@ class HttpClient:
 
     def _proxy_for(self, url: URL) -> str | None:
         proxy = self._proxies.get(url.scheme)
-        if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        if not proxy or proxies.is_exempt(url.raw_host or "", url.port, self._proxies.get("no", "")):
             return None
+        if "no" not in self._proxies and urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+            return None  # by the system's settings, on macOS and Windows
         return proxy if "://" in proxy else f"http://{proxy}"
 
 
@@ -146,21 +169,35 @@ def _redirect_target(url: URL, response: aiohttp.ClientResponse) -> URL:
     raise PermanentError(f"status {response.status} with no http or https address to go to")
 
 
-async def _read(response: aiohttp.ClientResponse, limits: Limits, into: IO[bytes] | None) -> bytes:
+async def _read(response: _Response, limits: Limits, into: IO[bytes] | None) -> bytes:
     failed, limit = response.status >= 400, limits.max_bytes
-    chunks, size = [], 0
-    while chunk := await response.content.readany():
-        if into is None or failed:
-            chunks.append(chunk)
-        else:
-            into.write(chunk)
-        size += len(chunk)
-        if failed:
-            if size >= _ERROR_BODY_BYTES:
-                break
-        elif size > limit:
-            raise PermanentError(limits.too_large or f"the response is larger than max_response_bytes ({limit:,})")
-    return b"".join(chunks)
+    encoding = response.headers.get("Content-Encoding")
+    unpacker = unpacker_for(encoding) if encoding else None
+    pieces, size, has_body = [], 0, False
+    try:
+        while chunk := await response.content.readany():
+            has_body = True
+            for piece in unpacker.feed(chunk) if unpacker else (chunk,):
+                size += len(piece)
+                if size > limit and not failed:
+                    raise PermanentError(
+                        limits.too_large or f"the response is larger than max_response_bytes ({limit:,})"
+                    )
+                if into is None or failed:
+                    pieces.append(piece)
+                else:
+                    into.write(piece)
+                if failed and size >= _ERROR_BODY_BYTES:
+                    return b"".join(pieces)
+        if unpacker and (has_body or response.ends_with_connection()):
+            unpacker.finish()
+    except Damaged as damage:
+        if not failed:  # or the status says more
+            raise TransientError(f"the response {damage}") from None
+    # A server also resets when it has answered in full without reading a request's body, so only a GET can tell.
+    if response.method == "GET" and not failed and response.was_reset() and response.ends_with_connection():
+        raise TransientError("the response was cut short: the connection was reset")
+    return b"".join(pieces)
 
 
 def _without_secrets(error: Exception) -> FlowgenError:
@@ -179,7 +216,7 @@ def _without_secrets(error: Exception) -> FlowgenError:
         reason = os.strerror(error.errno) if error.errno else "none of its addresses answers"
         return NotSent(f"cannot connect to {peer}: {reason}")
     if isinstance(error, aiohttp.ClientPayloadError):
-        return TransientError("the response was cut short or could not be decompressed")
+        return TransientError("the response was cut short")
     if isinstance(error, aiohttp.ClientResponseError):
         return TransientError("the answer is not valid HTTP")
     if isinstance(error, ValueError):

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 from pydantic import BaseModel, Field, ValidationError
 from yarl import URL
 
+from flowgen.clients import charsets
 from flowgen.clients.credentials import CredentialsFile
 from flowgen.clients.http import HttpClient, Limits
 from flowgen.clients.http_credentials import HttpCredentials, OAuthClient, Token
@@ -98,8 +99,8 @@ class Login:
             detail = f" ({code[1].decode()})" if code else ""
             raise answer.error(f"cannot get an OAuth token: status {answer.status}{detail}")
         try:
-            grant = _Grant.model_validate_json(answer.text())
-        except ValidationError:
+            grant = _Grant.model_validate_json(charsets.decode(answer.body, answer.charset))
+        except (ValidationError, LookupError, UnicodeError):
             raise PermanentError("cannot get an OAuth token: the answer has no usable access_token") from None
         header = f"Bearer {grant.access_token}"
         if self._fetch is asyncio.current_task():  # not so if the file was rotated meanwhile

@@ -2,10 +2,9 @@
 
 import io
 
-import webencodings
+from flowgen.clients import charsets
 
 
 def text_of_file(content: bytes) -> str:
     """It is UTF-8, or UTF-16 with a byte order mark, as PowerShell saves it. Else this raises UnicodeDecodeError."""
-    text, _ = webencodings.decode(content, "utf-8", errors="strict")
-    return io.StringIO(text, newline=None).read()
+    return io.StringIO(charsets.decode(content), newline=None).read()

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any, Literal, NamedTuple
 
+from flowgen.clients import proxies
 from flowgen.clients.redaction import excerpt
 from flowgen.errors import FlowgenError, PermanentError, TransientError
 from flowgen.tasks.ai.config import Thinking
@@ -73,6 +74,7 @@ async def ask(target: Target, options: dict[str, Any], stream: bool, timeout: fl
     litellm, loop = load(), asyncio.get_running_loop()
     deadline = loop.time() + timeout
     arguments = {name: value for name, value in (options | target.arguments()).items() if value is not None}
+    proxies.spell_out(arguments.get("api_base"))
     if stream:
         arguments |= {"stream": True, "stream_options": {"include_usage": True}}
     with _explained(target, timeout):

@@ -13,6 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 from yarl import URL
 
 from flowgen.api import FlowContext, User
+from flowgen.clients import proxies
 from flowgen.clients.http import HttpClient
 from flowgen.clients.http_credentials import HttpCredentials
 from flowgen.clients.http_login import Login
@@ -102,7 +103,11 @@ class ToolServer:
             async with (
                 asyncio.timeout(timeout),
                 httpx2.AsyncClient(
-                    headers=headers, timeout=None, verify=_tls(), event_hooks={"response": [note]}
+                    headers=headers,
+                    timeout=None,
+                    verify=_tls(),
+                    trust_env=not proxies.exempts_url(self._config.url),
+                    event_hooks={"response": [note]},
                 ) as http,
                 Client(
                     streamable_http_client(self._config.url, http_client=http, max_sse_event_size=_MAX_EVENT_BYTES),

@@ -151,7 +151,7 @@ class BufferConfig(ProcessorConfig):
 
 
 class ConvertConfig(ProcessorConfig):
-    """Converts the data among JSON, Arrow and Avro.
+    """Converts the data among JSON, Arrow and Avro, or base64 text to bytes.
 
     The rows are an object, an array of objects, a buffer's `batch`, or Arrow's or Avro's own. Arrow is one event for
     all rows, and Avro one for each. A value that does not fit its type exactly fails the event. The id is kept. See
@@ -160,7 +160,9 @@ class ConvertConfig(ProcessorConfig):
 
     reaches_outside = False
 
-    target_format: Literal["json", "arrow", "avro"] = option("avro", "The format to convert to.")
+    target_format: Literal["json", "arrow", "avro", "bytes"] = option(
+        "avro", "The format to convert to. `bytes` takes base64 text, or a file that was uploaded in a form."
+    )
     # BaseModel has a method named `schema`.
     row_schema: TextOrResource | None = option(
         None, "An Arrow or Avro schema in JSON; unset, the types come from the data.", alias="schema"
@@ -173,6 +175,8 @@ class ConvertConfig(ProcessorConfig):
         return self.target_format == "avro"
 
     def check(self, checking: Checking) -> Iterable[Finding]:
+        if self.target_format == "bytes" and self.row_schema is not None:
+            return [Finding("bytes have no schema", ("schema",))]
         return check_schema(self.row_schema, checking, as_table=self.target_format != "avro")
 
 

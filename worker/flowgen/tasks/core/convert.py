@@ -1,6 +1,7 @@
 """Converts an event's data among JSON, Arrow and Avro."""
 
 import asyncio
+import base64
 from collections.abc import Callable, Iterator
 
 from flowgen.api import Processor, Result
@@ -26,7 +27,7 @@ class Convert(Processor[ConvertConfig]):
 
     def process(self, event: Event) -> Result:
         payload = event.payload
-        if isinstance(payload, Bytes):
+        if isinstance(payload, Bytes) and self.config.target_format != "bytes":
             raise PermanentError(
                 "the data is raw bytes, which cannot be converted; have the task that reads it parse it"
             )
@@ -58,6 +59,16 @@ class Convert(Processor[ConvertConfig]):
         if self._schema is None or schemas.is_avro(self._schema):
             return list(avro_codec.to_avro(payload, self._schema, drop_extra=drop_extra))
         return list(avro_codec.to_avro(self._to_arrow(payload, drop_extra)[0], None))
+
+    def _to_bytes(self, payload: Payload, drop_extra: bool) -> list[Payload]:
+        data = payload.view()
+        text = data.get("content_base64") if isinstance(data, dict) else data
+        if not isinstance(text, str):
+            raise PermanentError("target_format: bytes needs base64 text, or an object with that in content_base64")
+        try:
+            return [Bytes(base64.b64decode("".join(text.split()), validate=True))]
+        except ValueError:
+            raise PermanentError("the text is not base64, so it cannot be converted to bytes") from None
 
     def _to_json(self, payload: Payload, drop_extra: bool) -> list[Payload]:
         if self._schema is None:

@@ -4,7 +4,10 @@ import importlib.util
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
+from pydantic import AfterValidator
+
 from flowgen.api import Checking, Finding, ProcessorConfig
+from flowgen.clients.charsets import known_label
 from flowgen.errors import PermanentError
 from flowgen.settings import VERBATIM, option, required
 
@@ -12,7 +15,10 @@ from flowgen.settings import VERBATIM, option, required
 class HtmlScrapeConfig(ProcessorConfig):
     """Extracts rows from an HTML page with CSS selectors.
 
-    The page is a string or UTF-8 bytes of up to 32 MiB. The output is one event, also when there are no rows.
+    The page is a string or bytes of up to 32 MiB. The output is one event, also when there are no rows.
+
+    Bytes are read by their byte order mark, or else by `encoding`. With neither they are UTF-8, or if they are not
+    valid as that, in the charset that the page's `<meta>` names.
 
     | A field | Gives |
     |---|---|
@@ -28,6 +34,9 @@ class HtmlScrapeConfig(ProcessorConfig):
     row_selector: Annotated[str, VERBATIM] = required("Each match is one row, in document order.", min_length=1)
     fields: Annotated[dict[str, str], VERBATIM] = required("Each column's selector.", min_length=1)
     html_field: Annotated[str | None, VERBATIM] = option(None, "The key that holds the page; unset, the data itself.")
+    encoding: Annotated[str, AfterValidator(known_label)] | None = option(
+        None, "The charset of a page that comes as bytes, such as windows-1252."
+    )
     emit: Literal["rows", "wrapped"] = option("rows", "An array of rows, or `{rows: [...]}`.")
 
     def may_split(self) -> bool:

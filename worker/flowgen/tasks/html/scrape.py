@@ -1,10 +1,13 @@
 """Extracts rows from an HTML page."""
 
 import asyncio
+import contextlib
+from email.message import Message
 
 from selectolax.lexbor import LexborHTMLParser
 
 from flowgen.api import Processor, TaskContext
+from flowgen.clients import charsets
 from flowgen.errors import PermanentError
 from flowgen.events.event import Event
 from flowgen.events.json_codec import type_name, under_key
@@ -13,6 +16,7 @@ from flowgen.tasks.html import selectors
 from flowgen.tasks.html.config import HtmlScrapeConfig
 
 MAX_PAGE_SIZE = 32 * 2**20
+_HEAD_BYTES = 64 * 1024
 
 
 class HtmlScrape(Processor[HtmlScrapeConfig]):
@@ -38,13 +42,30 @@ class HtmlScrape(Processor[HtmlScrapeConfig]):
 
     def _page(self, payload: Payload) -> str:
         if isinstance(payload, Bytes):
-            try:
-                return payload.content.decode()
-            except UnicodeDecodeError:
-                raise PermanentError("the page is not UTF-8; have the task that reads it decode it as text") from None
+            return self._decoded(payload.content)
         key = self.config.html_field
         data = under_key(payload.view(), key, "html_field")
         if not isinstance(data, str):
             hint = "; set html_field to the key that holds the page" if key is None and isinstance(data, dict) else ""
             raise PermanentError(f"{'the data' if key is None else repr(key)} is {type_name(data)}, not a string{hint}")
         return data
+
+    def _decoded(self, content: bytes) -> str:
+        label = self.config.encoding
+        with contextlib.suppress(UnicodeError):
+            return charsets.decode(content, label)
+        if label is None and (label := _declared_charset(content)):
+            with contextlib.suppress(UnicodeError, LookupError):
+                return charsets.decode(content, label)
+        raise PermanentError(f"the page is not {(label or 'UTF-8')[:40]} text; set encoding to its charset")
+
+
+def _declared_charset(content: bytes) -> str | None:
+    for meta in LexborHTMLParser(content[:_HEAD_BYTES].decode("latin-1")).css("meta"):
+        attributes, header = meta.attributes, Message()
+        if (attributes.get("http-equiv") or "").lower() == "content-type":
+            header["Content-Type"] = attributes.get("content") or ""
+        if label := attributes.get("charset") or header.get_content_charset():
+            # A page whose tag could be read as ASCII is not UTF-16, whatever the tag says.
+            return None if label.strip().lower().startswith("utf-16") else label
+    return None

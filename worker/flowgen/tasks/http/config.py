@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ModelWrapValidatorHandler, model_validator
 
 from flowgen.api import Checking, Finding, ProcessorConfig, SourceConfig
+from flowgen.clients.charsets import known_label
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 from flowgen.serving.config import CredentialsPath, SignatureSettings, UserAuth
@@ -40,7 +41,8 @@ def _booleans_as_text(headers: Any) -> Any:
 class HttpEndpointConfig(SourceConfig):
     """Turns each HTTP request into an event, and answers once the flow has finished with it.
 
-    The data is the body: JSON, a form as a map, or text. `meta.params`, `meta.query` and `meta.headers` hold the rest.
+    The data is the body: JSON, a form and its files as a map, or text. `meta.params`, `meta.query` and `meta.headers`
+    hold the rest.
     """
 
     listener = "http_server"
@@ -115,8 +117,11 @@ class HttpRequestConfig(ProcessorConfig):
         option({}, "Headers to send; the values are templates.")
     )
     payload: RequestPayload | None = option(None, "What to send.")
-    response_type: Literal["json", "text", "bytes"] = option(
-        "json", "How to read the answer; json gives text when the answer is not JSON."
+    response_type: Literal["json", "text", "bytes"] | None = option(
+        None, "How to read the answer; json gives text when it is not JSON. Unset: as json, or bytes if it is not text."
+    )
+    response_encoding: Annotated[str, AfterValidator(known_label)] | None = option(
+        None, "The answer's charset, such as windows-1252, for a server that names none or a wrong one."
     )
     timeout: Timeout = option("30s", "The longest that one attempt may take, or `none`.")
     connect_timeout: Timeout = option("10s", "The longest that connecting may take, or `none`.")

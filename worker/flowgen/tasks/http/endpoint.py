@@ -49,18 +49,22 @@ class HttpEndpoint(ServingSource[HttpEndpointConfig]):
         except Refusal as refusal:
             self.count_refusal(refusal)
             raise
-        if len(body) > _QUEUE_AS_TEXT_FROM and admission.inlet.queued:
-            payload = Json(text=payload.json())
+        size = len(body)
+        if size > _QUEUE_AS_TEXT_FROM:
+            if request.headers.get("Content-Type", "").lower().startswith("multipart/"):
+                size = payload.size()  # its files have grown
+            elif admission.inlet.queued:
+                payload = Json(text=payload.json())
         meta = self._meta(request, parameters)
         if self.context.flow.tracer:
             meta |= self.context.trace_of(request.headers)
         if self.config.stream:
-            return await self._stream(request, payload, len(body), meta, user)
+            return await self._stream(request, payload, size, meta, user)
         if user is None:
             replies = Replies() if self._sends_result else None
         else:
             replies, meta["auth"] = Replies(Caller(user)), user.as_meta()
-        delivery = admission.submit(payload, len(body), meta, replies)
+        delivery = admission.submit(payload, size, meta, replies)
         if not delivery.settled:
             del body, payload
             await admission.wait(delivery, self.config.ack_timeout)
@@ -95,8 +99,7 @@ class HttpEndpoint(ServingSource[HttpEndpointConfig]):
         headers = {}
         for name in self._header_names:
             if (value := request.headers.get(name)) is not None:
-                # aiohttp keeps bytes that are not UTF-8 as surrogates, which JSON cannot hold.
-                headers[name] = value.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+                headers[name] = value if value.isascii() else _header_text(value)
         query = request.rel_url.raw_query_string
         return {
             "headers": headers,
@@ -110,6 +113,15 @@ class HttpEndpoint(ServingSource[HttpEndpointConfig]):
         except PermanentError as error:
             self.context.log_failure("The flow finished, but its result cannot be returned", str(error))
             raise Refusal(500, "the flow finished, but its result cannot be returned") from None
+
+
+def _header_text(value: str) -> str:
+    """aiohttp keeps bytes that are not UTF-8 as surrogates. Such a header is in HTTP's own charset, ISO-8859-1."""
+    sent = value.encode("utf-8", "surrogateescape")
+    try:
+        return sent.decode()
+    except UnicodeDecodeError:
+        return sent.decode("latin-1")
 
 
 def _shown(progress: Progress) -> dict[str, Any]:

@@ -1,11 +1,9 @@
 """`http_request`: one call for each event, whose answer becomes the next event."""
 
-import codecs
-
 from yarl import URL
 
 from flowgen.api import Processor, TaskContext
-from flowgen.clients import redaction
+from flowgen.clients import charsets, redaction
 from flowgen.clients.http import Answer, HttpClient, Limits
 from flowgen.clients.http_credentials import HttpCredentials
 from flowgen.clients.http_login import Login
@@ -39,6 +37,7 @@ class HttpRequest(Processor[HttpRequestConfig]):
             redaction.secrets_in_environment(config.endpoint, config.headers, payload and payload.model_dump())
         )
         self._login: Login | None = None
+        self._told_of_bytes = False
 
     async def start(self) -> None:
         flow, path = self.context.flow, self.config.credentials_path
@@ -91,19 +90,43 @@ class HttpRequest(Processor[HttpRequestConfig]):
         kind = self.config.response_type
         if kind == "bytes":
             return Bytes(answer.body)
-        if kind == "json" and answer.body:
-            in_utf8 = answer.charset is None or answer.charset.lower() in ("utf-8", "utf8")
-            try:
-                return Json.parse(answer.body.removeprefix(codecs.BOM_UTF8) if in_utf8 else answer.text().encode())
-            except TooDeep:
-                raise
-            except InvalidJson:
-                pass
-        return Json(answer.text())
+        charset = self.config.response_encoding or answer.charset
+        in_utf8 = charset is None or charset.lower() in ("utf-8", "utf8")
+        if kind != "text" and in_utf8 and (payload := _as_json(answer.body)):
+            return payload
+        try:
+            text = charsets.decode(answer.body, charset) if answer.body else ""
+            encoded = text.encode()
+        except LookupError:
+            return self._as_bytes(answer, "the response names an unknown charset")
+        except UnicodeError:
+            return self._as_bytes(answer, f"the response is not text in {(charset or 'UTF-8')[:40]}")
+        if kind != "text" and (not in_utf8 or encoded != answer.body) and (payload := _as_json(encoded)):
+            return payload
+        return Json(text)
+
+    def _as_bytes(self, answer: Answer, cause: str) -> Bytes:
+        advice = "set response_encoding to its charset, or response_type: bytes to take it as it is"
+        if self.config.response_type is not None:
+            raise PermanentError(f"{cause}; {advice}")
+        # The server has acted, so failing the event would only repeat the request.
+        if not self._told_of_bytes:
+            self._told_of_bytes = True
+            self.log.warning("A response is not text; such go on as bytes", cause=f"{cause}; {advice}")
+        return Bytes(answer.body)
 
     def _describe_refusal(self, answer: Answer, url: URL, headers: dict[str, str]) -> str:
         secrets = [*self._secrets, *redaction.secrets_in_request(url, headers)]
         if self._login is not None:
             secrets += self._login.secrets()
-        page = redaction.excerpt(answer.body.decode("utf-8", "replace"), secrets)
+        page = redaction.excerpt(answer.text(), secrets)
         return f"status {answer.status}: {page}" if page else f"status {answer.status}"
+
+
+def _as_json(text: bytes) -> Json | None:
+    try:
+        return Json.parse(text)
+    except TooDeep:
+        raise
+    except InvalidJson:
+        return None

@@ -14,7 +14,7 @@ from mcp.server.transport_security import TransportSecuritySettings
 from flowgen.clients.loopback import is_loopback
 from flowgen.serving.access import Access
 from flowgen.serving.answers import Refusal
-from flowgen.serving.bodies import parse_json
+from flowgen.serving.bodies import as_utf8, parse_json
 from flowgen.serving.config import McpServerSettings
 from flowgen.serving.intake import Intake
 from flowgen.serving.listeners import Listener
@@ -73,7 +73,7 @@ class McpServer:
             # Before the body, which may be large.
             if not any(tool.access.has_key(request.headers) for tool in tools.all()):
                 self.access.check_key(request.headers)
-            body = await self._intake.read(request)
+            body = as_utf8(await self._intake.read(request))
             message = _parsed(body)
             params = _inner(message, "params")
             name = params.get("name") if message.get("method") == "tools/call" else None

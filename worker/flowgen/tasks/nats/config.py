@@ -164,7 +164,7 @@ class NatsKvConfig(ProcessorConfig):
     |---|---|---|
     | `put` with `key` | `content` | `{key, revision}` |
     | `put` with `key_prefix` | `entries`, a list of `{key, value}` | `{put, deleted, unchanged}` |
-    | `get` | | `{key, content, found}` |
+    | `get` | | `{key, content, found}`; a value that is not UTF-8 is in `content_base64` |
     | `list` | | `{keys, count, prefix}`, and `values` if asked |
     | `delete` | | `{key}` |
 

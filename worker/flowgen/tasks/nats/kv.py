@@ -1,6 +1,7 @@
 """`nats_kv_store`: plain keys and values, as every other NATS client reads and writes them."""
 
 import asyncio
+import base64
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
@@ -54,8 +55,16 @@ class NatsKv(Processor[NatsKvConfig]):
     async def _get(self, event: Event) -> dict[str, Any]:
         key = _valid(self._key.text(event))
         record = await self._bucket.read(key)
-        content = None if record is None or record.value is None else record.value.decode(errors="replace")
-        return {"key": key, "content": content, "found": content is not None}
+        value = None if record is None else record.value
+        try:
+            return {"key": key, "content": None if value is None else value.decode(), "found": value is not None}
+        except UnicodeDecodeError as error:
+            return {
+                "key": key,
+                "content": None,
+                "content_base64": base64.b64encode(error.object).decode(),
+                "found": True,
+            }
 
     async def _put(self, event: Event) -> dict[str, Any]:
         key = self._writable(self._key.text(event))

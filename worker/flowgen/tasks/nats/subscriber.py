@@ -179,7 +179,7 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
                 self._held[key] = reply
                 if self._paused:
                     self._set_paused(False)
-                payload, name = wire.decode(body), subject.decode(errors="replace")
+                payload, name = wire.decode(body), subject.decode(errors="backslashreplace")
                 if type(payload) is not Json:
                     self._tell_of_raw_body(payload, name)
                 id, meta = _id_and_meta(headers) if headers else (None, None)

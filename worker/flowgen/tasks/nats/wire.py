@@ -48,7 +48,7 @@ def encode(payload: Payload) -> bytes:
 def read_headers(block: bytes) -> dict[str, str]:
     """The first value of each name."""
     headers: dict[str, str] = {}
-    for line in block.decode(errors="replace").split("\r\n")[1:-2]:
+    for line in block.decode(errors="backslashreplace").split("\r\n")[1:-2]:
         name, colon, value = line.partition(":")
         if colon and name not in headers:
             headers[name] = value.strip()

@@ -14,7 +14,7 @@ from flowgen.tasks.object_store.format_options import FormatOptions
 TIME_PARTITIONS = {"EventDate": "year=%Y/month=%m/day=%d", "EventHour": "hour=%H"}
 _ONLY_FOR = {
     "read": ("delete_after_read", "if_missing", "skip_rows", "encoding", "decimal_mark", "infer_types_from"),
-    "write": ("hive_partition_options", "file_name"),
+    "write": ("hive_partition_options", "file_name", "add_extension"),
     "list": ("recursive",),
     "move": ("source", "source_files", "destination", "overwrite"),
 }
@@ -36,6 +36,7 @@ class _Operation(ProcessorConfig):
     if_missing: Literal["fail", "skip"] = option("fail", "What reading a file that is not there does.")
     delete_after_read: bool = option(False, "Delete each file once its message has ended well.")
     file_name: Templated | None = option(None, "Names the written file, and replaces any file of that name.")
+    add_extension: bool = option(True, "End `file_name` with the format's extension, if it does not have it.")
     hive_partition_options: HivePartitions | None = option(None, "Writes into `name=value` folders.")
     recursive: bool = option(False, "List the files of subfolders too.")
     source: Templated | None = option(None, "The folder or glob whose files are moved.")

@@ -66,7 +66,8 @@ class Write(Operation):
             name = self._file_name.text(event)
             if name.rpartition("/")[2] in ("", "."):
                 raise PermanentError("file_name is empty")
-            location = base.child(f"{folder}/{name.removesuffix(f'.{file.extension}')}.{file.extension}")
+            ending = f".{file.extension}" if self.task.config.add_extension else ""
+            location = base.child(f"{folder}/{name.removesuffix(ending)}{ending}")
         elif not event.id:
             location = base.child(f"{folder}/{progress.unique_stem}.{file.extension}")
         else:

@@ -95,6 +95,9 @@ class Archives:
                 self._left_for_entry = _MAX_HEADER_BYTES
                 if path:
                     yield Entry(path, content, member.isdir())
+        # tarfile stops at the archive's end mark, before the compressed stream's own end and checksum.
+        self._left_for_entry = _MAX_HEADER_BYTES
+        self.read(_MAX_HEADER_BYTES)
 
 
 def _decompressed(blob: IO[bytes], compression: str) -> Any:

@@ -224,7 +224,7 @@ def _stored(entry: Entry | None) -> Value:
 
 
 def _text(value: bytes) -> str:
-    return value.decode(errors="replace")
+    return value.decode(errors="backslashreplace")
 
 
 def _ttl(value: Value) -> float | None:

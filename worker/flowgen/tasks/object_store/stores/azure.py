@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from adlfs import AzureBlobFileSystem
 
+from flowgen.clients import proxies
 from flowgen.errors import PermanentError
 from flowgen.tasks.object_store.client_options import is_on
 from flowgen.tasks.object_store.stores.remote import UNCACHED, RemoteStore
@@ -21,6 +22,7 @@ class _Blobs(AzureBlobFileSystem):  # type: ignore[misc]
 class AzureStore(RemoteStore):
     def __init__(self, options: Mapping[str, str]) -> None:
         login = {name: options[name] for name in _LOGIN if name in options}
+        proxies.spell_out(options.get("endpoint"))
         if endpoint := options.get("endpoint"):
             parts = {"AccountName": "account_name", "AccountKey": "account_key", "SharedAccessSignature": "sas_token"}
             if "account_key" in login or "sas_token" in login:

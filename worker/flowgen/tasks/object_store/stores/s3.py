@@ -5,6 +5,7 @@ from typing import Any
 
 import s3fs
 
+from flowgen.clients import proxies
 from flowgen.tasks.object_store.client_options import is_on
 from flowgen.tasks.object_store.stores.remote import UNCACHED, RemoteStore
 
@@ -15,6 +16,7 @@ class S3Store(RemoteStore):
         if "virtual_hosted_style_request" in options:
             config["s3"] = {"addressing_style": "virtual" if is_on(options, "virtual_hosted_style_request") else "path"}
         encryption = {"ServerSideEncryption": "server_side_encryption", "SSEKMSKeyId": "sse_kms_key_id"}
+        proxies.spell_out(options.get("endpoint"))
         files = s3fs.S3FileSystem(
             anon=is_on(options, "skip_signature"),
             key=options.get("access_key_id"),
