@@ -6,6 +6,7 @@ import pyarrow
 import pytest
 
 from flowgen.events.payloads import Arrow
+from tests.support.bigquery import rows_in
 from tests.support.flows import Failed, eventually, example, running, through
 from tests.support.mssql import sql_server
 
@@ -48,20 +49,75 @@ async def test_nested_records_are_read(dataset):
 
 async def test_nested_records_and_the_change_type_are_sent(front):
     """The emulator's Storage Write cannot store a record, so this reads the request as its own schema describes it."""
-    from google.cloud.bigquery_storage_v1.types import AppendRowsRequest, AppendRowsResponse
-    from google.protobuf import descriptor_pb2, json_format, message_factory
+    from google.cloud.bigquery_storage_v1.types import AppendRowsResponse
 
     front.dataset.create("t", lines=LINES)
     front.answer_append = lambda number: AppendRowsResponse(append_result={})
     async with through(front.dataset.storage("write", "t", change_type="upsert")) as send:
         await send(NESTED)
-    sent = AppendRowsRequest.pb().FromString(front.appends[0]).proto_rows
-    file = descriptor_pb2.FileDescriptorProto(name="sent.proto", message_type=[sent.writer_schema.proto_descriptor])
-    row = message_factory.GetMessages([file])["Row"].FromString(sent.rows.serialized_rows[0])
-    assert json_format.MessageToDict(row, preserving_proto_field_name=True) == {
+    assert rows_in(front.appends[0])[0] == {
         "lines": [{"sku": "K1", "size": {"count": "2"}}, {"sku": "C7"}],
         "_CHANGE_TYPE": "UPSERT",
     }
+
+
+SEQUENCE = "_CHANGE_SEQUENCE_NUMBER"
+
+
+@pytest.fixture
+def upserting(front):
+    front.dataset.create("t", id="INT64", day="DATE", state="STRING")
+    front.primary_key = ["id", "day"]
+    return through(front.dataset.storage("write", "t", change_type="upsert"))
+
+
+def change(id, state, **fields):
+    return {"id": id, "day": "2026-01-31", "state": state, **fields}
+
+
+def states(front):
+    return sorted(row["state"] for row in front.changed.values())
+
+
+async def test_the_last_change_to_a_key_wins(front, upserting):
+    from google.cloud.bigquery_storage_v1.types import AppendRowsResponse
+
+    last = {"ID": 1, "Day": "2026-01-31", "state": "paid"}
+    batch = [change(1, "new"), change(2, "other id"), change(1, "other day", day="2026-02-01"), last]
+    async with upserting as send:
+        assert (await send(batch))[0].data["rows_written"] == 4
+        assert states(front) == ["other day", "other id", "paid"]
+        front.answer_append = lambda number: AppendRowsResponse(row_errors=[{"index": 2, "message": "no"}])
+        with pytest.raises(Failed, match="refused row 3: no"):
+            await send(batch)
+
+
+async def test_the_highest_sequence_number_wins(front, upserting):
+    numbered = [(1, "first", 16), (1, "tie", "10"), (1, "low", "f/FF"), (2, "high", "A/10"), (2, "low", "A/9")]
+    async with upserting as send:
+        await send(change(3, "unnumbered"))
+        await send([change(id, state, **{SEQUENCE: number}) for id, state, number in numbered])
+        await send(change(1, "late", **{SEQUENCE.lower(): 15}))
+        for bad in (-1, 2**64, True, "", "1/2/3/4/5", "0x1", None):
+            with pytest.raises(Failed, match=f"row 1: '{SEQUENCE}' (must be|is null)"):
+                await send([change(2, "unsent", **{SEQUENCE: number}) for number in (99, bad)])
+    assert states(front) == ["high", "tie", "unnumbered"]
+
+
+async def test_columns_whose_protobuf_names_would_clash_are_written(front):
+    from google.cloud.bigquery_storage_v1.types import AppendRowsResponse
+
+    alike = {"user_id": "a", "userId": "b", "user__id": "c"}
+    texts = dict.fromkeys(alike, "STRING")
+    front.dataset.create("flat", **texts)
+    async with through(front.dataset.storage("write", "flat")) as send:
+        await send(alike)
+    assert await asyncio.to_thread(front.dataset.rows, "SELECT * FROM $flat") == [alike]
+    front.dataset.create("deep", inner=texts, größe="STRING", Record__1="STRING", column__2="STRING")
+    front.answer_append = lambda number: AppendRowsResponse(append_result={})
+    async with through(front.dataset.storage("write", "deep")) as send:
+        await send({"inner": alike, "größe": "d", "Record__1": "e", "column__2": "f"})
+    assert list(rows_in(front.appends[-1])[0].values()) == [alike, "d", "e", "f"]
 
 
 async def test_arrow_avro_and_a_buffers_batch_are_rows(dataset):

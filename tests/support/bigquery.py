@@ -6,6 +6,7 @@
 import contextlib
 import json
 import os
+import re
 import urllib.request
 import uuid
 from pathlib import Path
@@ -108,6 +109,8 @@ class Front:
         self.requests = []
         self.appends = []
         self.streams = 0
+        self.primary_key = []  # if set, every table has it, and appends end in `changed`
+        self.changed = {}  # by key, the change that stands
         self.close_after_each = False
         self.answer_append = lambda number: None  # may return an AppendRowsResponse to give instead
 
@@ -154,7 +157,11 @@ class Front:
             return web.json_response({"job": job} if steps[-1] == "cancel" else job)
         if steps[:1] == ["queries"] and self.never_complete:
             return web.json_response({"jobComplete": False})
-        return await self._forward(request, body)
+        answer = await self._forward(request, body)
+        if self.primary_key and steps[2:3] == ["tables"] and request.method == "GET":
+            key = {"tableConstraints": {"primaryKey": {"columns": self.primary_key}}}
+            return web.json_response(json.loads(answer.body) | key)
+        return answer
 
     async def _forward(self, request, body):
         headers = {"content-type": "application/json"}
@@ -165,13 +172,18 @@ class Front:
         import grpc
 
         self.streams += 1
+        first = None
         call = self._upstream()
         try:
             async for request in requests:
                 if len(request) > MAX_APPEND_BYTES:
                     await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the request is too large")
                 self.appends.append(request)
-                if (answer := self.answer_append(len(self.appends))) is not None:
+                first = first or request
+                answer = self.answer_append(len(self.appends))
+                if answer is None and self.primary_key:
+                    answer = self._change(rows_in(request, first))
+                if answer is not None:
                     yield type(answer).serialize(answer)
                     continue
                 await call.write(request)
@@ -180,3 +192,29 @@ class Front:
                     await context.abort(grpc.StatusCode.ABORTED, "Closing the stream because it has been inactive")
         finally:
             call.cancel()
+
+    def _change(self, rows):
+        """Of equal changes in one append BigQuery keeps any, and this keeps the first."""
+        from google.cloud.bigquery_storage_v1.types import AppendRowsResponse
+
+        def rank(row):
+            return [int(section, 16) for section in row.get("_CHANGE_SEQUENCE_NUMBER", "0").split("/")]
+
+        for row in reversed(rows):
+            if not re.fullmatch(r"(?i)[\dA-F]{1,16}(/[\dA-F]{1,16}){0,3}", row.get("_CHANGE_SEQUENCE_NUMBER", "0")):
+                return AppendRowsResponse(error={"code": 3, "message": "Invalid _CHANGE_SEQUENCE_NUMBER"})
+            key = tuple(row[column] for column in self.primary_key)
+            if rank(row) >= rank(self.changed.get(key, row)):
+                self.changed[key] = row
+        return AppendRowsResponse(append_result={})
+
+
+def rows_in(append, first_of_its_stream=None):
+    """The rows of a request, as the stream's own schema describes them."""
+    from google.cloud.bigquery_storage_v1.types import AppendRowsRequest
+    from google.protobuf import descriptor_pb2, json_format, message_factory
+
+    first, sent = (AppendRowsRequest.pb().FromString(one).proto_rows for one in (first_of_its_stream or append, append))
+    file = descriptor_pb2.FileDescriptorProto(name="sent.proto", message_type=[first.writer_schema.proto_descriptor])
+    rows = map(message_factory.GetMessages([file])["Row"].FromString, sent.rows.serialized_rows)
+    return [json_format.MessageToDict(row, preserving_proto_field_name=True) for row in rows]

@@ -11,12 +11,12 @@ from flowgen.events.event import Event
 from flowgen.events.payloads import Json, Payload
 from flowgen.events.rows import exact_rows
 from flowgen.events.templates import Template
-from flowgen.tasks.bigquery import names
+from flowgen.tasks.bigquery import changes, names
 from flowgen.tasks.bigquery.append_stream import AppendStream
 from flowgen.tasks.bigquery.config import BigqueryStorageWriteConfig
 from flowgen.tasks.bigquery.connection import Connection
 from flowgen.tasks.bigquery.failures import status_error
-from flowgen.tasks.bigquery.proto_rows import RowEncoder
+from flowgen.tasks.bigquery.proto_rows import Row, RowEncoder
 
 _APPEND_BYTES = 8_000_000  # far enough below the API's limit to leave room for the widest schema
 _BYTES_AROUND_A_ROW = 6
@@ -74,15 +74,15 @@ class BigqueryStorageWrite(Processor[BigqueryStorageWriteConfig]):
         result = {"rows_written": progress.written, "offset": progress.offset, "stream_name": self._stream_name}
         return self.output(event, Json(result), f"{event.subject}.{self.name}")
 
-    async def _encoded(self, payload: Payload) -> tuple[RowEncoder, list[bytes]]:
+    async def _encoded(self, payload: Payload) -> tuple[RowEncoder, list[Row]]:
         encoder = await self._current_encoder()
         try:
-            return encoder, await asyncio.to_thread(_encode, encoder, payload)
+            return await asyncio.to_thread(_encode, encoder, payload)
         except PermanentError:
             self._stale = True  # the table may have changed to suit these rows
             if (newer := await self._current_encoder()) is encoder:
                 raise
-        return newer, await asyncio.to_thread(_encode, newer, payload)
+        return await asyncio.to_thread(_encode, newer, payload)
 
     async def _current_encoder(self) -> RowEncoder:
         async with self._reading_columns:
@@ -91,11 +91,12 @@ class BigqueryStorageWrite(Processor[BigqueryStorageWriteConfig]):
                 self._stale = False
                 if not (columns := table.get("schema", {}).get("fields")):
                     raise PermanentError(f"the table {self._table} has no columns")
-                if self._encoder is None or columns != self._encoder.columns:
-                    self._encoder = RowEncoder(columns, self.config, self._warn_once)
+                key = table.get("tableConstraints", {}).get("primaryKey", {}).get("columns", [])
+                if self._encoder is None or (columns, key) != (self._encoder.columns, self._encoder.primary_key):
+                    self._encoder = RowEncoder(columns, key, self.config, self._warn_once)
             return self._encoder
 
-    async def _append(self, encoder: RowEncoder, rows: list[bytes], options: Any, progress: _Progress) -> None:
+    async def _append(self, encoder: RowEncoder, rows: list[Row], options: Any, progress: _Progress) -> None:
         clients = await self._connection.clients()
         stream = self._streams[-1] if self._streams else None
         if not (stream and stream.is_open and stream.encoder is encoder and stream.clients is clients):
@@ -103,11 +104,14 @@ class BigqueryStorageWrite(Processor[BigqueryStorageWriteConfig]):
                 stream.retire()
             stream = AppendStream(clients, self._stream_name, encoder)
             self._streams = [*(old for old in self._streams if not old.ended.done()), stream]
-        answer = await stream.append(rows, **options)
+        places = changes.latest([row.change for row in rows])
+        answer = await stream.append([rows[place].content for place in places], **options)
         if "updated_schema" in answer:
             self._stale = True
         if errors := answer.row_errors:
-            shown = [f"row {progress.written + error.index}: {error.message}" for error in errors[:_MOST_ROW_ERRORS]]
+            shown = [
+                f"row {progress.written + places[error.index]}: {error.message}" for error in errors[:_MOST_ROW_ERRORS]
+            ]
             more = [f"and {len(errors) - len(shown)} more"] * (len(errors) > len(shown))
             raise PermanentError(f"BigQuery refused {'; '.join(shown + more)}")
         if "append_result" not in answer:
@@ -123,16 +127,18 @@ class BigqueryStorageWrite(Processor[BigqueryStorageWriteConfig]):
             self.log.warning(message, table=str(self._table))
 
 
-def _parts(rows: list[bytes]) -> Iterator[list[bytes]]:
+def _parts(rows: list[Row]) -> Iterator[list[Row]]:
     start = size = 0
     for index, row in enumerate(rows):
-        if size and size + len(row) > _APPEND_BYTES:
+        if size and size + len(row.content) > _APPEND_BYTES:
             yield rows[start:index]
             start, size = index, 0
-        size += len(row) + _BYTES_AROUND_A_ROW
+        size += len(row.content) + _BYTES_AROUND_A_ROW
     if rows:
         yield rows[start:]
 
 
-def _encode(encoder: RowEncoder, payload: Payload) -> list[bytes]:
-    return encoder.encode(exact_rows(payload))
+def _encode(encoder: RowEncoder, payload: Payload) -> tuple[RowEncoder, list[Row]]:
+    rows = exact_rows(payload)
+    encoder = encoder.suited_to(rows)
+    return encoder, encoder.encode(rows)
