@@ -36,6 +36,24 @@ async def test_numbers_and_null_are_bound_exactly(server, batches_of):
     ]
 
 
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("SELECT TOP (@p1) n FROM t ORDER BY n", [0, 1]),
+        ("select top(/* ) */ @p1 + @p2) n FROM t ORDER BY n", [0, 1, 2, 3, 4]),
+        ("SELECT n FROM t ORDER BY n OFFSET @p1 ROWS FETCH NEXT @p2 ROWS ONLY", [2, 3, 4]),
+        ("SELECT n FROM t ORDER BY n OFFSET (@p1 * @p2) ROWS", [6, 7]),
+        ("SELECT n FROM t ORDER BY n OFFSET (@p1 - 1) * @p2 ROWS FETCH FIRST @p1 ROW ONLY", [3, 4]),
+        ("SELECT TOP (@p1) @p1 AS n FROM t", ["2", "2"]),
+        ("SELECT TOP (@p1) 'TOP (@p1)' AS n FROM t", ["TOP (@p1)"] * 2),
+    ],
+)
+async def test_a_parameter_counts_rows_and_is_text_everywhere_else(server, batches_of, query, expected):
+    server.execute(f"CREATE TABLE t (n int); INSERT INTO t VALUES {', '.join(f'({n})' for n in range(8))}")
+    (batch,) = await batches_of(query, "{{event.data}}", "3", data=2)
+    assert batch["n"].to_pylist() == expected
+
+
 async def test_a_long_write_is_stored_before_the_ack_or_not_at_all(server, querying):
     server.execute("CREATE TABLE t (n int)")
     inserts = "".join(f"INSERT INTO t VALUES ({n});" for n in range(500))
@@ -99,11 +117,35 @@ async def test_a_wrong_password_holds_back_readiness_and_is_not_logged(responder
     assert "wr;ng" not in str(logs)
 
 
-async def test_a_certificate_is_checked_unless_it_is_trusted(querying, tmp_path, logs):
-    pem = tmp_path / "server.pem"
-    subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"]
+def certificate(pem, host):
+    subject = ["-subj", f"/CN={pem.stem}", "-addext", f"subjectAltName={'IP' if host[0].isdigit() else 'DNS'}:{host}"]
     command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", pem, "-out", pem, *subject]
     subprocess.run(command, check=True, capture_output=True)
+    return pem
+
+
+@pytest.mark.parametrize("misnamed", [None, "gateway", "node"])
+async def test_a_redirect_is_followed_and_each_certificate_is_checked_by_its_own_name(
+    querying, tmp_path, logs, misnamed
+):
+    names = {"gateway": "127.0.0.1", "node": "localhost", misnamed: "other.invalid"}
+    pems = [certificate(tmp_path / f"{role}.pem", names[role]) for role in ("gateway", "node")]
+    (tmp_path / "ca.pem").write_text("".join(pem.read_text() for pem in pems))
+    with Responder(tmp_path, pems[0], "pässword") as gateway, Responder(tmp_path, pems[1], "pässword") as node:
+        gateway.redirect = ("LocalHost", node.login["port"])
+        gateway.write_login(tmp_path, ca_file="ca.pem")
+        async with querying("SELECT 1", ready=not misnamed) as flow:
+            if misnamed:
+                await eventually(lambda: "for another host" in str(logs))
+            else:
+                assert (await flow["in"].send({})).failure is None
+    assert [login["encrypted"] for login in node.logins] == ([] if misnamed else [True])
+    assert bool(gateway.logins) == (misnamed != "gateway")
+    assert ("redirects to localhost" in str(logs)) == (misnamed == "node")
+
+
+async def test_a_certificate_is_checked_unless_it_is_trusted(querying, tmp_path, logs):
+    pem = certificate(tmp_path / "server.pem", "localhost")
     with Responder(tmp_path, certificate=pem) as server:
         server.write_login(tmp_path, host="localhost")
         async with querying("SELECT 1", ready=False):

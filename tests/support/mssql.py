@@ -85,6 +85,7 @@ class Responder(Server):
         self.logins = []  # every attempt, and whether it was encrypted
         self.queries = []  # each query that was run, with its parameters
         self.sessions = set()
+        self.redirect = None  # the host and port to which a login is sent on
         self.rows_sent = 0
         self.waiting = 0  # sessions that are in a WAITFOR
         self.before_batch = lambda batch: None  # may raise SqlError, or ConnectionError to hang up
@@ -145,8 +146,8 @@ class Session:
             wire.tls = None
         accepted = all(login[key] == server.login[key] for key in ("username", "password", "database"))
         refusal = tds.error(18456, f"Login failed for user '{login['username']}'.", 14) + tds.done(tds.FAILED)
-        wire.send(tds.welcome() if accepted else refusal, last=True)
-        return accepted
+        wire.send(tds.welcome(server.redirect) if accepted else refusal, last=True)
+        return accepted and not server.redirect
 
     def _answer(self, kind, body):
         try:

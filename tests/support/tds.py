@@ -81,6 +81,9 @@ def prelogin_answer(encryption):
 
 
 def read_login(body):
+    if struct.unpack_from("<II", body) != (len(body), 0x74000004) or struct.unpack_from("<H", body, 36)[0] < 86:
+        raise ConnectionResetError
+
     def field(place):
         offset, length = struct.unpack_from("<HH", body, place)
         return body[offset : offset + 2 * length]
@@ -103,11 +106,16 @@ def _token(kind, body):
     return struct.pack("<BH", kind, len(body)) + body
 
 
-def welcome():
+def welcome(redirect=None):
+    routing = b""
+    if redirect:
+        place = struct.pack("<BH", 0, redirect[1]) + _text(redirect[0], "H")
+        routing = _token(0xE3, struct.pack("<BH", 20, len(place)) + place + b"\0\0")
     return (
         _token(0xE3, b"\x07\x05" + COLLATION + b"\0")
         + _token(0xAD, b"\x01\x74\0\0\x04" + _text("Microsoft SQL Server") + b"\x10\0\0\0")
         + _token(0xE3, b"\x04" + _text("4096") * 2)
+        + routing
         + done()
     )
 

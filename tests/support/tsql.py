@@ -45,7 +45,7 @@ def statements_in(query):
             statements.append("")
         else:
             statements[-1] += _for_sqlite(token)
-    return [_with_types(statement.strip()) for statement in statements if statement.strip()]
+    return [_with_types(_with_limit(statement.strip())) for statement in statements if statement.strip()]
 
 
 def _for_sqlite(token):
@@ -56,6 +56,20 @@ def _for_sqlite(token):
     if token.startswith("0x"):
         return f"x'{token[2:]}'"
     return f'"{token}"' if token[0] == "#" else token
+
+
+def _with_limit(statement):
+    """A count of rows must be an integer. A parameter is text, unless it is cast or has a number beside it."""
+    if top := re.fullmatch(r"(?is)(SELECT) TOP ?\((.*?)\) (?![*+] *[@C])(.*)", statement):
+        statement, count, skipped = f"{top[1]} {top[3]}", top[2], "0"
+    elif page := re.fullmatch(r"(?is)(.*)\bOFFSET(.*?)ROWS?(?: FETCH (?:FIRST|NEXT)(.*)ROWS? ONLY)?", statement):
+        statement, count, skipped = page[1], page[3] or "-1", page[2]
+    else:
+        return statement
+    for expression, number in ((count, 1060), (skipped, 10743)):
+        if not re.search(r"(?i)\bAS bigint|\b\d", expression):
+            raise SqlError(number, "The number of rows must be an integer.", 15)
+    return f"{statement} LIMIT {count} OFFSET {skipped}"
 
 
 def _with_types(statement):
@@ -80,6 +94,7 @@ class Database:
             raise SqlError(number, str(error)) from None
 
     def types_of(self, select):
+        select = re.sub(r"(?s) LIMIT .* OFFSET .*", "", select)
         select = "".join("NULL" if token[0] == "@" else token for token in TOKEN.findall(select))
         self.execute(f"CREATE TEMP VIEW described AS {select}")
         try:

@@ -13,6 +13,7 @@ _OVERLOAD = {8645, 8651, 10928, 10929, 10936, 40501, 49918, 49919, 49920}
 _TRANSIENT = _LOCKS_AND_CONFLICTS | _FAILOVER | _OVERLOAD
 # Below these, the error is the driver's own, about the connection. Above, the server is short of something or broken.
 _SEVERITIES_OF_A_BAD_QUERY = range(11, 17)
+_WRONG_TYPE = {1060, 8116, 8117, 10743}
 _HANDSHAKE_FAILED = 20002
 _DRIVER_NOISE = re.compile(
     r"DB-Lib error message \d+, severity \d+:|General SQL Server error: Check messages from the SQL Server"
@@ -34,13 +35,23 @@ def is_about_the_query(error: Exception) -> bool:
     )
 
 
+def may_be_about_tls(error: Exception) -> bool:
+    return getattr(error, "number", None) == _HANDSHAKE_FAILED
+
+
 def of_query(error: Exception) -> FlowgenError:
-    return (PermanentError if is_about_the_query(error) else TransientError)(f"SQL Server: {_explained(error)}")
+    message = f"SQL Server: {_explained(error)}"
+    if getattr(error, "number", None) in _WRONG_TYPE:
+        message += (
+            ". Each of `parameters` is nvarchar; where another type is needed, write CAST(@p1 AS int) or the like"
+        )
+    return (PermanentError if is_about_the_query(error) else TransientError)(message)
 
 
-def of_login(error: Exception, login: Login) -> str:
-    message = f"cannot log in to SQL Server at {login.address}: {_explained(error)}"
-    if not login.encrypt or getattr(error, "number", None) != _HANDSHAKE_FAILED:
+def of_login(error: Exception, login: Login, node: tuple[str, int] | None = None) -> str:
+    redirected = f", which redirects to {node[0]}:{node[1]}" if node else ""
+    message = f"cannot log in to SQL Server at {login.address}{redirected}: {_explained(error)}"
+    if not login.encrypt or not may_be_about_tls(error):
         return message
     # The driver has one error for every way in which TLS can fail.
     if not login.verifies:

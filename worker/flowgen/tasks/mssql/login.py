@@ -20,6 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
 
 from flowgen.errors import PermanentError
 
+HOST = re.compile(r"[\w.-]{1,200}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*", re.ASCII)
 _LONGEST_LOGIN_TEXT_BYTES = 128  # FreeTDS silently leaves out anything longer
 
 
@@ -38,7 +39,7 @@ class Login(BaseModel):
     @field_validator("host")
     @classmethod
     def _is_only_a_host(cls, host: str) -> str:
-        if not re.fullmatch(r"[\w.-]{1,200}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*", host, re.ASCII):
+        if not HOST.fullmatch(host):
             raise ValueError("must be a name or an address alone; give the port, also of a named instance, as `port`")
         return host.lower()
 
@@ -69,12 +70,15 @@ class _FreeTdsFile:
         os.environ["FREETDSCONF"] = str(self._path)
 
     @contextlib.contextmanager
-    def holding(self, login: Login, credentials_folder: Path) -> Iterator[None]:
-        """Keeps the host's section as this login needs it. Logins to that host that need another wait their turn."""
+    def holding(self, login: Login, node: str, credentials_folder: Path) -> Iterator[None]:
+        """Keeps the host's section as this login needs it. Logins to that host that need another wait their turn.
+
+        FreeTDS connects to `node`, and checks the certificate against that name.
+        """
         host = login.host
-        section = f"[{host}]\nhost = {host}\n"
+        section = f"[{host}]\nhost = {node}\n"
         if login.verifies:
-            section += f"ca file = {self._authorities(login, credentials_folder)}\ncheck certificate hostname = yes\n"
+            section += f"ca file = {self.authorities(login, credentials_folder)}\ncheck certificate hostname = yes\n"
         with self._turn:
             self._turn.wait_for(lambda: not self._logins[host] or self._sections[host] == section)
             self._sections[host] = section
@@ -87,7 +91,7 @@ class _FreeTdsFile:
                 self._logins[host] -= 1
                 self._turn.notify_all()
 
-    def _authorities(self, login: Login, credentials_folder: Path) -> str:
+    def authorities(self, login: Login, credentials_folder: Path) -> str:
         if login.ca_file is None:
             # The OpenSSL inside pymssql looks where the machine that built it kept them.
             return ssl.get_default_verify_paths().cafile or "system"

@@ -15,7 +15,7 @@ import pyarrow
 from pymssql import _mssql
 
 from flowgen.errors import TransientError
-from flowgen.tasks.mssql import failures, tsql
+from flowgen.tasks.mssql import failures, redirect, tsql
 from flowgen.tasks.mssql.columns import Columns, Description, Row
 from flowgen.tasks.mssql.login import Login, freetds_file
 
@@ -56,21 +56,35 @@ class Session:
         # One setting serves the whole process. It only frees this thread: the caller keeps the real time limit.
         _mssql.login_timeout = max(_mssql.login_timeout, math.ceil(self._login_timeout))
         try:
-            with self._settings.holding(login, self._credentials_folder):
-                self._driver = _mssql.connect(
-                    server=login.address,
-                    user=login.username,
-                    password=login.password.get_secret_value(),
-                    database=login.database,
-                    appname="flowgen",
-                    tds_version="7.4",
-                    encryption="require" if login.encrypt else "request",
-                )
+            self._connect(login.host, login.port)
         except _mssql.MSSQLException as error:
-            raise TransientError(failures.of_login(error, login)) from None
+            node = self._redirect() if login.verifies and failures.may_be_about_tls(error) else None
+            if node is None:
+                raise TransientError(failures.of_login(error, login)) from None
+            try:
+                self._connect(*node)
+            except _mssql.MSSQLException as second:
+                raise TransientError(failures.of_login(second, login, node)) from None
+
+    def _redirect(self) -> redirect.Node | None:
+        authorities = self._settings.authorities(self.login, self._credentials_folder)
+        return redirect.ask(self.login, None if authorities == "system" else authorities, self._login_timeout)
+
+    def _connect(self, host: str, port: int) -> None:
+        login = self.login
+        with self._settings.holding(login, host, self._credentials_folder):
+            self._driver = _mssql.connect(
+                server=login.model_copy(update={"port": port}).address,
+                user=login.username,
+                password=login.password.get_secret_value(),
+                database=login.database,
+                appname="flowgen",
+                tds_version="7.4",
+                encryption="require" if login.encrypt else "request",
+            )
 
     def run(self, query: str, parameters: Sequence[str | None], batch_size: int, transaction: bool) -> Iterator[Part]:
-        driver = self._driver
+        driver, query = self._driver, tsql.with_whole_row_counts(query, len(parameters))
         try:
             description = self._describe(query, parameters) if tsql.may_give_rows(query) else []
             driver.execute_query(("BEGIN TRANSACTION; " if transaction else "") + tsql.executing(query, parameters))

@@ -1,13 +1,17 @@
 """T-SQL as text: how it quotes, and the calls that carry a query and its parameters to the server."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from flowgen.events.statements import Comment, Dialect, Quote, doubled
 
 _LINE_CONTINUATION = re.compile(r"\\(\r?\n)")
 _WRITE = re.compile(r"\s*(?:insert|update|delete|merge)\b", re.IGNORECASE)
 _GIVES_ROWS = re.compile(r"\b(?:select|output|exec|execute|fetch|receive|dbcc)\b", re.IGNORECASE)
+_ROW_COUNT = re.compile(r"(?<![\w@#])(?:(top)\s*(?=\()|offset\b|fetch\s+(?:first|next)\b)", re.IGNORECASE)
+_TERM = re.compile(r"\s*(?:@p([1-9]\d{0,3})(?![\w@#$])|[()*/%+-])", re.IGNORECASE)
+_ROWS = re.compile(r"\s*rows?\b", re.IGNORECASE)
+_PERCENT = re.compile(r"\s*percent\b", re.IGNORECASE)
 _LONGEST_SHORT_TEXT_BYTES = 8000
 
 
@@ -28,6 +32,33 @@ DIALECT = Dialect(
 def may_give_rows(query: str) -> bool:
     code = DIALECT.code(query)
     return not _WRITE.match(code) or bool(_GIVES_ROWS.search(code))
+
+
+def with_whole_row_counts(query: str, parameter_count: int) -> str:
+    """TOP, OFFSET and FETCH refuse text, so a parameter is cast there. Its other uses keep their meaning."""
+    if not parameter_count:
+        return query
+    code = list(query)
+    for span in DIALECT.spans(query):
+        end = min(span.end, len(query))
+        code[span.start : end] = (" " if isinstance(span.kind, Comment) else "'") * (end - span.start)
+    for term in reversed(list(_counting_parameters("".join(code)))):
+        if int(term[1]) <= parameter_count:
+            query = f"{query[: term.start()]} CAST({query[term.start() : term.end()]} AS bigint){query[term.end() :]}"
+    return query
+
+
+def _counting_parameters(code: str) -> Iterator[re.Match[str]]:
+    """Only in counts that are made of parameters alone: beside a number, the server converts them by itself."""
+    for clause in _ROW_COUNT.finditer(code):
+        is_top, position, depth, terms = bool(clause[1]), clause.end(), 0, []
+        while term := _TERM.match(code, position):
+            terms.append(term)
+            position, depth = term.end(), depth + term[0].count("(") - term[0].count(")")
+            if is_top and not depth:
+                break
+        if not depth and (not _PERCENT.match(code, position) if is_top else _ROWS.match(code, position)):
+            yield from (term for term in terms if term[1])
 
 
 def executing(query: str, parameters: Sequence[str | None]) -> str:
