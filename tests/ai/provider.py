@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -21,7 +22,7 @@ class Says:
 
 
 class Provider:
-    """`script` holds the next answers: `Says`, or an HTTP status. When it is empty, the model says hello."""
+    """`script` holds the next answers: `Says`, a function that makes one, or a status. Then it says hello."""
 
     def __init__(self):
         self.port = free_port()
@@ -41,7 +42,10 @@ class Provider:
     async def _answer(self, request):
         body = json.loads(await request.content.read())
         self.requests.append({**body, "path": request.path, "headers": request.headers})
+        if refusal := _refusal(body):
+            return web.json_response({"error": {"message": refusal, "type": "invalid_request_error"}}, status=400)
         says = self.script.pop(0) if self.script else Says()
+        says = says(body) if callable(says) else says
         if isinstance(says, int):
             error = {"message": f"refused {request.headers.get('Authorization')}", "type": "error"}
             return web.json_response({"error": error}, status=says)
@@ -67,6 +71,23 @@ class Provider:
             if says.gate and says.pieces[0] in frame:
                 await says.gate.wait()
         return response
+
+
+def _refusal(body):
+    """The documented rules for Anthropic's thinking and for OpenAI's tool names."""
+    if budget := body.get("thinking", {}).get("budget_tokens"):
+        if body.get("temperature", 1) != 1:
+            return "`temperature` may only be set to 1 when thinking is enabled"
+        if body["max_tokens"] <= budget:
+            return "`max_tokens` must be greater than `thinking.budget_tokens`"
+    tools = [tool["function"]["name"] for tool in body.get("tools", ()) if "function" in tool]
+    calls = [call["function"]["name"] for said in body.get("messages", ()) for call in said.get("tool_calls") or ()]
+    if not all(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name) for name in tools + calls) or len(set(tools)) < len(tools):
+        return "Invalid function name"
+    choice = body.get("tool_choice")
+    if isinstance(choice, dict) and "function" in choice and choice["function"]["name"] not in tools:
+        return "tool_choice names no tool"
+    return None
 
 
 def _frame(data, event=None):

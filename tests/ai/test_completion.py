@@ -85,6 +85,16 @@ async def test_thinking_gives_anthropic_a_budget(provider, keys):
     assert provider.requests[0]["thinking"] == {"type": "enabled", "budget_tokens": 4096}
 
 
+async def test_thinking_fits_the_temperature_and_max_tokens_of_a_flow_or_a_caller(provider, keys):
+    fields = {"endpoint": provider.url[:-3], "model": "claude-sonnet-4-5", "credentials_path": "a.json", "prompt": None}
+    fields |= {"messages": "{{event.data.messages}}", "thinking": {"effort": "medium"}, "temperature": 0.2}
+    async with through(provider.task(provider="anthropic", **fields), credentials=keys) as send:
+        for most in (200, 4096, 5000):
+            await send({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": most})
+    sent = [(request["thinking"]["budget_tokens"], request["max_tokens"]) for request in provider.requests]
+    assert sent == [(4096, 4296), (4096, 8192), (4096, 5000)]
+
+
 @pytest.fixture(params=["custom", "anthropic"])
 def streaming(request, provider, keys):
     endpoint = provider.url[:-3] if request.param == "anthropic" else provider.url
@@ -184,6 +194,38 @@ async def test_no_proxy_ranges_hold_for_models_and_tools(provider, monkeypatch):
         async with through(provider.task(mcp_servers=[{"url": tools.url("/mcp/v1", "mcp_server")}], **RETRY)) as send:
             await send(ASK)
         assert (len(tools["ran"].events), len(provider.requests)) == (1, 2)
+
+
+def call_every_tool(request):
+    return Says(pieces=(), calls=[(tool["function"]["name"], {"sku": "a"}) for tool in request["tools"]])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_long_tool_names_stay_distinct_and_reach_their_tools(provider, stream):
+    provider.script = [call_every_tool]
+    async with tool_flow() as tools:
+        server = {"url": tools.url("/mcp/v1", "mcp_server"), "prefix": "shop_" * 13}
+        async with through(provider.task(mcp_servers=[server], stream=stream)) as send:
+            await send(ASK)
+        assert len(tools["ran"].events) == 1
+    first, second = provider.requests
+    assert first["tools"] == second["tools"] and len(first["tools"]) == 2 and "Error" not in str(second["messages"])
+
+
+async def test_a_caller_gets_its_own_tool_names_back(provider):
+    def asking(names):
+        tools = [{"type": "function", "function": {"name": name, "parameters": {"type": "object"}}} for name in names]
+        return {"messages": [{"role": "user", "content": "Hi"}], "tools": tools, "tool_choice": tools[0]}
+
+    names = ["files.read", "files/read", "files_read", "größe", "x" * 64, "x" * 65]
+    provider.script = [call_every_tool] * 2
+    async with through(provider.task(tool_passthrough=True)) as send:
+        await send(asking(names))
+        shown = [tool["function"]["name"] for tool in provider.requests[0]["tools"]]
+        names.append(shown[0])  # a tool that is really called what another's stand-in would be
+        (event,) = await send(asking(names))
+    assert (shown[2], shown[4]) == (names[2], names[4])
+    assert [call["function"]["name"] for call in event.data["tool_calls"]] == names
 
 
 async def test_max_turns_ends_a_loop(provider):

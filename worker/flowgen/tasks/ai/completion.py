@@ -74,7 +74,7 @@ class AiCompletion(Processor[AiCompletionConfig]):
         target, question = self._targets.of(event), self._questions.of(event)
         work = self.context.progress(event, _Work)
         tools = {} if "tools" in question else await self._tools(caller)
-        options = question | self._options(target, tools, passing_through="tools" in question)
+        options = question | self._options(target, tools, question)
         while work.answer is None:
             await self._run_tools(work, tools, caller)
             async with aclosing(self._turn(target, options, work, runs_tools=bool(tools))) as deltas:
@@ -90,10 +90,10 @@ class AiCompletion(Processor[AiCompletionConfig]):
             tools |= {name: tool for name, tool in (await server.tools(caller.user)).items() if name not in tools}
         return tools
 
-    def _options(self, target: Target, tools: "dict[str, Tool]", passing_through: bool) -> dict[str, Any]:
-        if passing_through:
+    def _options(self, target: Target, tools: "dict[str, Tool]", question: dict[str, Any]) -> dict[str, Any]:
+        if "tools" in question:  # the caller's own, which pass through
             return {}
-        options = models.thinking_options(self.config.thinking, target.provider)
+        options = models.thinking_options(self.config.thinking, target, question["max_tokens"])
         if tools:
             options["tools"] = [tool.definition for tool in tools.values()]
         if self._schema:
@@ -105,7 +105,6 @@ class AiCompletion(Processor[AiCompletionConfig]):
         self, target: Target, options: dict[str, Any], work: _Work, runs_tools: bool
     ) -> AsyncGenerator[Delta]:
         config, deltas_before = self.config, work.deltas
-        # litellm edits what it is given.
         options = copy.deepcopy(options | {"messages": options["messages"] + work.added})
         try:
             async with aclosing(models.ask(target, options, config.stream, config.timeout)) as answer:

@@ -118,6 +118,10 @@ class AiCompletionConfig(ProcessorConfig):
             yield Finding(problem, ("provider",))
         for field in ("prompt", "system_prompt"):
             yield from checking.template_problems(getattr(self, field), field)
+        if self.provider == "anthropic" and self.thinking and self.temperature not in (None, 1):
+            yield Finding(
+                "Anthropic takes no temperature with thinking, so it is left out", ("temperature",), warning=True
+            )
         yield from check_json_schema(self.output_schema, "output_schema")
         from_outside = any(
             isinstance(task, RedeliveringConfig) or getattr(task, "listener", None) for task in checking.upstream

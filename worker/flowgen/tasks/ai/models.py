@@ -16,6 +16,7 @@ from flowgen.errors import FlowgenError, PermanentError, TransientError
 from flowgen.tasks.ai.config import Thinking
 from flowgen.tasks.ai.messages import Message, tool_call
 from flowgen.tasks.ai.targets import Target
+from flowgen.tasks.ai.tool_names import ToolNames
 
 MAX_ANSWER_CHARACTERS = 64 * 2**20
 _BUDGETS = {
@@ -63,16 +64,26 @@ def load() -> Any:
     return litellm
 
 
-def thinking_options(thinking: Thinking | None, provider: str) -> dict[str, Any]:
+def thinking_options(thinking: Thinking | None, target: Target, max_tokens: Any) -> dict[str, Any]:
+    """They take the place of the question's own."""
+    provider = target.provider
     if thinking and provider in _BUDGETS:
-        return {"thinking": {"type": "enabled", "budget_tokens": _BUDGETS[provider][thinking.effort]}}
+        budget = _BUDGETS[provider][thinking.effort]
+        options: dict[str, Any] = {"thinking": {"type": "enabled", "budget_tokens": budget}}
+        if provider == "anthropic" or (provider == "vertexai" and "claude" in target.model):
+            # Claude takes no temperature while it thinks, and its max_tokens must cover the budget too.
+            options["temperature"] = None
+            if isinstance(max_tokens, int) and max_tokens <= budget:
+                options["max_tokens"] = budget + max_tokens
+        return options
     return {"reasoning_effort": thinking.effort} if thinking and provider in ("openai", "xai", "openrouter") else {}
 
 
 async def ask(target: Target, options: dict[str, Any], stream: bool, timeout: float) -> AsyncGenerator[Delta | Turn]:
-    """The deltas, if it streams, and then the turn."""
+    """The deltas, if it streams, and then the turn. It edits `options`."""
     litellm, loop = load(), asyncio.get_running_loop()
     deadline = loop.time() + timeout
+    tool_names = ToolNames(options)
     arguments = {name: value for name, value in (options | target.arguments()).items() if value is not None}
     proxies.spell_out(arguments.get("api_base"))
     if stream:
@@ -101,6 +112,7 @@ async def ask(target: Target, options: dict[str, Any], stream: bool, timeout: fl
     counts = {name: getattr(usage, name, 0) or 0 for name in ("prompt_tokens", "completion_tokens", "total_tokens")}
     kept = {"role", "content", "tool_calls", "thinking_blocks"}
     message = choice.message.model_dump(include=kept, exclude_none=True)
+    tool_names.restore(message)
     yield Turn(message, choice.finish_reason, counts if any(counts.values()) else None)
 
 
