@@ -2945,7 +2945,8 @@ spec:
                               description: Waits between deliveries, the last repeating; by default they grow as `retry` says.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             topic:
                               type: object
                               properties:
@@ -2985,6 +2986,9 @@ spec:
                             decode_bitmaps:
                               type: boolean
                               description: Give a change event's changed fields by name.
+                            split_name:
+                              type: boolean
+                              description: Keep `Name` for text, and put a person account's name in `NameParts`.
                             on_expired_replay_id:
                               type: string
                               enum:
@@ -3040,7 +3044,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             topic:
                               type: string
                               pattern: ^/(event|data)/\w+$
@@ -3099,7 +3104,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             allow_duplicate_save:
                               type: boolean
                               description: Save even if a duplicate rule warns.
@@ -3189,7 +3195,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             allow_duplicate_save:
                               type: boolean
                               description: Save even if a duplicate rule warns.
@@ -3276,7 +3283,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             query:
                               x-kubernetes-preserve-unknown-fields: true
                               description: The SOQL, rendered for each event.
@@ -3337,7 +3345,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             query:
                               type: string
                               description: The SOSL, such as `FIND {"{{event.data.name}}"} RETURNING Account(Id)`.
@@ -3388,7 +3397,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             query:
                               x-kubernetes-preserve-unknown-fields: true
                               description: The SOQL, rendered for each event.
@@ -3502,7 +3512,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             operation:
                               type: string
                               enum:
@@ -3594,7 +3605,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             sobject_type:
                               type: string
                               description: Account, Contact, Lead or Case.

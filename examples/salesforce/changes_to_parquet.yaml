@@ -9,6 +9,7 @@ flow:
         credentials_path: salesforce/login.json
         topic: {name: /data/AccountChangeEvent}
         decode_bitmaps: true
+        split_name: true
     - nats_jetstream_publisher:
         name: keep
         url: "{{env.NATS_URL}}"

@@ -138,7 +138,8 @@ class Bus:
                     commit, commits[:] = commits[-1], []
                     self.commits[first.developer_name] = int.from_bytes(commit.replay_id[2:])
                     answer = {"commit_request_id": commit.commit_request_id, "replay_id": commit.replay_id}
-                    await context.write({"commit_response": answer})
+                    # Nothing promises that the events up to this id have been sent.
+                    await context.write({"commit_response": answer, "latest_replay_id": replay_id(len(events))})
                     continue
                 if batch := events[sent : sent + wanted]:
                     response["events"] = [

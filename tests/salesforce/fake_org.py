@@ -7,9 +7,11 @@ import itertools
 import json
 import re
 import secrets
+import time
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
+import jwt
 from aiohttp import web
 
 from tests.salesforce.fake_bus import Bus
@@ -27,6 +29,7 @@ class Org:
 
     ID = "00D000000000001"
     SECRET = "consumer-secret"
+    USER = "etl@example.com"
 
     def __init__(self):
         self.port = free_port()
@@ -35,6 +38,9 @@ class Org:
         self.bus = Bus(self)
         self.tokens = set()
         self.logins = 0
+        self.public_key = None  # that of the app's certificate
+        self.audience = "https://login.salesforce.com"
+        self.assertions = []
         self.calls = []
         self.faults = []
         self.cursors = {}
@@ -81,12 +87,30 @@ class Org:
 
     def _log_in(self, form):
         self.logins += 1
-        if dict(form) != {"grant_type": "client_credentials", "client_id": "consumer", "client_secret": self.SECRET}:
+        if form.get("grant_type") == "urn:ietf:params:oauth:grant-type:jwt-bearer":
+            if reason := self._fault_of(form["assertion"]):
+                return web.json_response({"error": "invalid_grant", "error_description": reason}, status=400)
+        elif dict(form) != {"grant_type": "client_credentials", "client_id": "consumer", "client_secret": self.SECRET}:
             return web.json_response(
                 {"error": "invalid_client", "error_description": "invalid client credentials"}, status=400
             )
         self.tokens.add(token := f"{self.ID}!{secrets.token_hex(8)}")
-        return web.json_response({"access_token": token, "id": f"{self.url}/id/{self.ID}/005000000000001"})
+        identity = f"{self.url}/id/{self.ID}/005000000000001"
+        return web.json_response({"access_token": token, "instance_url": self.url, "id": identity})
+
+    def _fault_of(self, assertion):
+        self.assertions.append(assertion)
+        try:
+            claims = jwt.decode(assertion, self.public_key, ["RS256"], audience=self.audience)
+        except jwt.InvalidAudienceError:
+            return "audience is invalid"
+        except jwt.InvalidTokenError:
+            return f"invalid assertion {assertion}"  # as a proxy's error page may quote it
+        if claims["iss"] != "consumer":
+            return "client identifier invalid"
+        if claims["exp"] > time.time() + 180:
+            return "expired authorization code"
+        return None if claims["sub"] == self.USER else "user hasn't approved this consumer"
 
     def _route(self, method, steps, query, body):
         data = self.data

@@ -11,6 +11,7 @@ from tests.salesforce.fake_bus import NUMBER, replay_id
 from tests.support.flows import Failed, eventually, example, running, through
 
 TOPIC, CHANGES = "/event/Number__e", "/data/AccountChangeEvent"
+PERSON = {"FirstName": "Ada", "LastName": "King"}
 TEXT = ["null", "string"]
 STRINGS = {"type": "array", "items": "string"}
 HEADER = {
@@ -29,17 +30,17 @@ ACCOUNT = record(
     "AccountChangeEvent",
     {
         "ChangeEventHeader": record("ChangeEventHeader", HEADER),
-        "Name": TEXT,
+        "Name": [*TEXT, record("Switchable_PersonName", {"FirstName": TEXT, "LastName": TEXT})],
         "BillingAddress": ["null", record("Address", {"Street": TEXT, "City": TEXT})],
         "ShippingAddress": ["null", "Address"],
     },
 )
 
 
-def change(name, changed=("0x02",), ids=("001A",)):
+def change(name, changed=("0x02",), ids=("001A",), nulled=("3-0x01",)):
     header = {"entityName": "Account", "recordIds": ids, "changeType": "UPDATE", "commitTimestamp": 1893456000000}
     return {
-        "ChangeEventHeader": header | {"changedFields": changed, "nulledFields": ["3-0x01"], "diffFields": []},
+        "ChangeEventHeader": header | {"changedFields": changed, "nulledFields": nulled, "diffFields": []},
         "Name": name,
     }
 
@@ -183,6 +184,40 @@ async def test_bitmaps_become_names_and_damaged_data_does_not_stop_the_stream(or
     assert (data["ChangeEventHeader"]["nulledFields"], data["Name"]) == (["ShippingAddress.Street"], "Acme")
 
 
+async def test_a_wholly_nulled_compound_field_is_listed_once(org, fake):
+    org.bus.define(CHANGES, ACCOUNT)
+    org.bus.add(CHANGES, [change(None, ["0x08", "2-0x03", "3-0x03"], nulled=["2-0x01", "3-0x03"])])
+    async with reading(fake, topic=CHANGES, durable={"replay_preset": "earliest"}, decode_bitmaps=True) as flow:
+        (data,) = await eventually(lambda: flow["sink"].data)
+    header = data["ChangeEventHeader"]
+    assert header["nulledFields"] == ["BillingAddress.Street", "ShippingAddress"]
+    assert header["changedFields"] == ["ShippingAddress", "BillingAddress.Street", "BillingAddress.City"]
+
+
+@pytest.mark.parametrize("split", [False, True])
+async def test_a_persons_name_moves_only_with_split_name(org, fake, split):
+    org.bus.define(CHANGES, ACCOUNT)
+    address = {"Street": "1 Quay", "City": "Cork"}
+    org.bus.add(CHANGES, [change(name) | {"ShippingAddress": address} for name in ("Acme", PERSON, None)])
+    async with reading(fake, topic=CHANGES, durable={"replay_preset": "earliest"}, split_name=split) as flow:
+        await eventually(lambda: len(flow["sink"].events) == 3)
+    assert [(data["Name"], data.get("NameParts"), data["ShippingAddress"]) for data in flow["sink"].data] == [
+        ("Acme", None, address),
+        (None, PERSON, address) if split else (PERSON, None, address),
+        (None, None, address),
+    ]
+
+
+async def test_the_answer_to_a_commit_does_not_move_the_position(org, fake):
+    metadata = {"label": "N", "topic_name": TOPIC, "default_replay": "earliest", "error_recovery_replay": "earliest"}
+    subscription = {"full_name": "Numbers", "metadata": metadata | {"state": "run"}}
+    await fake.run("toolingapi", "create_managed_event_subscription", **subscription)
+    add(org, *range(500))
+    async with reading(fake, durable={"managed_subscription": True, "name": "Numbers"}, max_in_flight=10) as flow:
+        await eventually(lambda: org.bus.commits == {"Numbers": 500})
+    assert numbers(flow) == list(range(500))
+
+
 async def test_example_changes_to_nats_to_parquet(org, fake, nats_server, monkeypatch, tmp_path):
     monkeypatch.setenv("NATS_URL", nats_server.url)
     monkeypatch.setenv("LAKE_URL", f"file://{tmp_path}")
@@ -190,10 +225,11 @@ async def test_example_changes_to_nats_to_parquet(org, fake, nats_server, monkey
     flow = example("salesforce/changes_to_parquet.yaml", changes=fake.pubsub, batch={"timeout": "100ms"})
     async with running(flow) as started:
         await eventually(lambda: org.bus.subscriptions)
-        org.bus.add(CHANGES, [change(f"Account {n}", ids=[f"001{n}"]) for n in range(300)])
+        org.bus.add(CHANGES, [change(f"Account {n}" if n % 3 else PERSON, ids=[f"001{n}"]) for n in range(300)])
         await eventually(lambda: started.stats("stored").acked == 300)
     table = pyarrow.dataset.dataset(tmp_path / "accounts", partitioning="hive").to_table()
-    assert sorted(table["Name"].to_pylist()) == sorted(f"Account {n}" for n in range(300))
+    assert sorted(table["Name"].drop_null().to_pylist()) == sorted(f"Account {n}" for n in range(300) if n % 3)
+    assert table["NameParts"].drop_null().to_pylist() == [PERSON] * 100
     assert table["ChangeEventHeader"][0]["changedFields"].as_py() == ["Name"]
 
 

@@ -2951,7 +2951,8 @@ spec:
                               description: Waits between deliveries, the last repeating; by default they grow as `retry` says.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             topic:
                               type: object
                               properties:
@@ -2991,6 +2992,9 @@ spec:
                             decode_bitmaps:
                               type: boolean
                               description: Give a change event's changed fields by name.
+                            split_name:
+                              type: boolean
+                              description: Keep `Name` for text, and put a person account's name in `NameParts`.
                             on_expired_replay_id:
                               type: string
                               enum:
@@ -3046,7 +3050,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             topic:
                               type: string
                               pattern: ^/(event|data)/\w+$
@@ -3105,7 +3110,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             allow_duplicate_save:
                               type: boolean
                               description: Save even if a duplicate rule warns.
@@ -3195,7 +3201,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             allow_duplicate_save:
                               type: boolean
                               description: Save even if a duplicate rule warns.
@@ -3282,7 +3289,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             query:
                               x-kubernetes-preserve-unknown-fields: true
                               description: The SOQL, rendered for each event.
@@ -3343,7 +3351,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             query:
                               type: string
                               description: The SOSL, such as `FIND {"{{`{{`}}event.data.name}}"} RETURNING Account(Id)`.
@@ -3394,7 +3403,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             query:
                               x-kubernetes-preserve-unknown-fields: true
                               description: The SOQL, rendered for each event.
@@ -3508,7 +3518,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             operation:
                               type: string
                               enum:
@@ -3600,7 +3611,8 @@ spec:
                               description: Events with equal values of this keep their order.
                             credentials_path:
                               type: string
-                              description: A JSON file with `client_id`, `client_secret` and `instance_url`.
+                              description: A JSON file with `client_id`, `instance_url`, and `client_secret` or a private
+                                key.
                             sobject_type:
                               type: string
                               description: Account, Contact, Lead or Case.

@@ -23,7 +23,7 @@ from flowgen.settings import (
 )
 from flowgen.tasks.salesforce import languages
 
-_CREDENTIALS = "A JSON file with `client_id`, `client_secret` and `instance_url`."
+_CREDENTIALS = "A JSON file with `client_id`, `instance_url`, and `client_secret` or a private key."
 _DUPLICATES = "Save even if a duplicate rule warns."
 _ANY_ORDER = "Says that the order of writes does not matter, so lint does not warn."
 _ENDPOINT = ("https://api.pubsub.salesforce.com:443", "The address of the Pub/Sub API.")
@@ -88,6 +88,7 @@ class SalesforceSubscriberConfig(RedeliveringConfig):
     topic: Topic = required("What to subscribe to.")
     endpoint: Endpoint = option(*_ENDPOINT)
     decode_bitmaps: bool = option(False, "Give a change event's changed fields by name.")
+    split_name: bool = option(False, "Keep `Name` for text, and put a person account's name in `NameParts`.")
     on_expired_replay_id: Literal["earliest", "latest", "stop"] = option(
         "earliest", "Where to go on when Salesforce no longer has the position."
     )

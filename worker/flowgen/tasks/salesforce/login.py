@@ -6,7 +6,8 @@ import time
 from typing import Annotated, NamedTuple
 from urllib.parse import urlencode
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+import structlog
+from pydantic import AfterValidator, BaseModel, ValidationError
 from yarl import URL
 
 from flowgen.api import FlowContext
@@ -16,6 +17,7 @@ from flowgen.clients.http_credentials import Token
 from flowgen.clients.redaction import excerpt
 from flowgen.errors import FlowgenError, TransientError
 from flowgen.tasks.salesforce.config import private_url
+from flowgen.tasks.salesforce.credentials import OrgCredentials
 
 _FORM = {"content-type": "application/x-www-form-urlencoded", "accept": "application/json"}
 _SECONDS_EARLY = 300.0
@@ -23,21 +25,15 @@ _SECONDS_EARLY = 300.0
 _SECONDS_AFTER_A_REFUSAL = 1.0
 
 
-class _File(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
-    client_id: Token
-    client_secret: Token = Field(repr=False)
-    instance_url: Annotated[str, AfterValidator(private_url)]
-    tenant_id: Token | None = None
-    username: str | None = None
-    password: str | None = Field(None, repr=False)
-
-
 class _Grant(BaseModel):
     access_token: Token
     id: str = ""
     expires_in: float = 7200
+
+
+class _JwtGrant(_Grant):
+    # A JWT may be sent to login.salesforce.com, which is not the org.
+    instance_url: Annotated[str, AfterValidator(private_url)]
 
 
 class Session(NamedTuple):
@@ -47,11 +43,12 @@ class Session(NamedTuple):
 
 
 class Login:
-    def __init__(self, file: CredentialsFile[_File], http: HttpClient) -> None:
+    def __init__(self, file: CredentialsFile[OrgCredentials], http: HttpClient) -> None:
         self.http = http
         self._file = file
         self._turn = asyncio.Lock()
-        self._made_with: _File | None = None
+        self._made_with: OrgCredentials | None = None
+        self._warned_of: OrgCredentials | None = None
         self._outcome: Session | str = ""  # or why there is none
         self._good_until = 0.0
 
@@ -59,7 +56,7 @@ class Login:
     def shared(flow: FlowContext, path: str) -> "Login":
         http = flow.per_worker.get(HttpClient)
         return flow.per_worker.get(
-            Login, lambda: Login(flow.credentials.open(path, _File), http), flow.credentials.resolve(path)
+            Login, lambda: Login(flow.credentials.open(path, OrgCredentials), http), flow.credentials.resolve(path)
         )
 
     async def session(self) -> Session:
@@ -68,6 +65,7 @@ class Login:
                 file = self._file.current()
                 if file is not self._made_with or time.monotonic() >= self._good_until:
                     self._made_with, self._good_until = file, 0.0
+                    self._warn_of_unused_fields(file)
                     await self._log_in(file)
             except FlowgenError as error:
                 self._outcome = f"cannot log in to Salesforce: {error}"
@@ -82,16 +80,30 @@ class Login:
         if session is self._outcome:
             self._good_until = 0.0
 
-    async def _log_in(self, file: _File) -> None:
-        form = {"grant_type": "client_credentials", "client_id": file.client_id, "client_secret": file.client_secret}
+    def _warn_of_unused_fields(self, file: OrgCredentials) -> None:
+        if file is not self._warned_of and (unused := file.unused()):
+            self._warned_of = file
+            login = "signs a JWT" if file.signs else "uses client_secret, and acts as the app's Run As user"
+            structlog.get_logger().warning(
+                f"The Salesforce login ignores {' and '.join(unused)}: it {login}", path=str(self._file.path)
+            )
+
+    async def _log_in(self, file: OrgCredentials) -> None:
+        form = await asyncio.to_thread(file.token_request, self._file.path.parent)  # checking an RSA key is slow
         url = URL(f"{file.instance_url}/services/oauth2/token")
         answer = await self.http.send("POST", url, _FORM, urlencode(form).encode(), Limits(follow_redirects=False))
         if answer.status != 200:
-            raise TransientError(f"status {answer.status}: {excerpt(answer.text(), [file.client_secret])}")
+            refusal = excerpt(answer.text(), [file.client_secret or "", *form.get("assertion", "").split(".")])
+            raise TransientError(f"status {answer.status}: {refusal}{file.advice(refusal)}")
         try:
-            grant = _Grant.model_validate_json(answer.body)
-        except ValidationError:
-            raise TransientError("the answer has no access_token; check instance_url") from None
+            grant = (_JwtGrant if file.signs else _Grant).model_validate_json(answer.body)
+        except ValidationError as error:
+            raise TransientError(f"the answer has no valid {_lacking(error)}; check instance_url") from None
         org = re.search(r"/id/(\w+)/", grant.id)
-        self._outcome = Session(grant.access_token, file.instance_url, file.tenant_id or (org[1] if org else ""))
+        address = grant.instance_url if isinstance(grant, _JwtGrant) else file.instance_url
+        self._outcome = Session(grant.access_token, address, file.tenant_id or (org[1] if org else ""))
         self._good_until = time.monotonic() + max(grant.expires_in - _SECONDS_EARLY, grant.expires_in / 2)
+
+
+def _lacking(error: ValidationError) -> str:
+    return str(next(iter(error.errors()[0]["loc"]), "access_token"))

@@ -33,6 +33,10 @@ class Position(ABC):
     @abstractmethod
     def acked(self, replay_id: bytes) -> None: ...
 
+    def is_keepalive(self, response: Any) -> bool:
+        """Whether a response with no events says that all up to its `latest_replay_id` has been sent."""
+        return bool(response.latest_replay_id)
+
     def heard(self, response: Any) -> None:  # noqa: B027
         pass
 
@@ -139,6 +143,9 @@ class ManagedPosition(Position):
         if self._timer is None:
             wait = _SECONDS_BETWEEN_COMMITS if self._has_sent else 0.0
             self._timer = asyncio.get_running_loop().call_later(wait, self._commit)
+
+    def is_keepalive(self, response: Any) -> bool:
+        return super().is_keepalive(response) and not response.HasField("commit_response")
 
     def heard(self, response: Any) -> None:
         if not response.HasField("commit_response"):

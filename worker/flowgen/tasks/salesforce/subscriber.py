@@ -9,7 +9,7 @@ from typing import Any
 from flowgen.api import Cursor, Inlet, Source, TaskContext, Watermark
 from flowgen.errors import PermanentError, TransientError, describe
 from flowgen.events.payloads import Avro
-from flowgen.tasks.salesforce import bitmaps
+from flowgen.tasks.salesforce import bitmaps, person_names
 from flowgen.tasks.salesforce.bus import Bus, ReplayIdExpired, Stream
 from flowgen.tasks.salesforce.config import SalesforceSubscriberConfig
 from flowgen.tasks.salesforce.login import Login
@@ -120,7 +120,7 @@ class SalesforceSubscriber(Source[SalesforceSubscriberConfig]):
             asked_at = time.monotonic()
             if response.events:
                 stream.send(**topic, num_requested=len(response.events))
-            elif response.latest_replay_id and await position.is_new(response.latest_replay_id, None):
+            elif position.is_keepalive(response) and await position.is_new(response.latest_replay_id, None):
                 watermark.pass_over(response.latest_replay_id)
             for item in response.events:
                 await self._submit(watermark, item)
@@ -135,6 +135,11 @@ class SalesforceSubscriber(Source[SalesforceSubscriberConfig]):
                 datum = bitmaps.with_names(schema, datum)
             except Exception as error:  # fastavro has many for damaged data, which must not stop the stream
                 self.log.warning("An event's bitmaps are left as they are", id=item.event.id, error=describe(error))
+        if self.config.split_name:
+            try:
+                schema, datum = person_names.split(schema, datum)
+            except Exception as error:  # as above
+                self.log.warning("An event's Name is left as it is", id=item.event.id, error=describe(error))
         await watermark.wait_for_room()
         if await self._position.is_new(item.replay_id, payload := Avro(schema, datum)):
             meta = {"replay_id": base64.b64encode(item.replay_id).decode(), "schema_id": item.event.schema_id}
