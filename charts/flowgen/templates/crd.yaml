@@ -695,8 +695,8 @@ spec:
                               - json
                               - text
                               - bytes
-                              description: 'How to read the answer; json gives text when it is not JSON. Unset: as json, or
-                                bytes if it is not text.'
+                              description: How to read the answer; json gives text if it is not JSON. Left unset, one that
+                                is not text is bytes.
                             response_encoding:
                               type: string
                               description: The answer's charset, such as windows-1252, for a server that names none or a wrong

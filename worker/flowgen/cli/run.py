@@ -12,6 +12,7 @@ import uvloop
 
 from flowgen.cli.lasting_listener import LastingListener
 from flowgen.cli.lint import show
+from flowgen.clients import lean_imports
 from flowgen.errors import PermanentError, describe
 from flowgen.flows.app_config import AppConfig
 from flowgen.flows.loading import Loader
@@ -57,6 +58,8 @@ def _load(options: Options) -> _Loaded:
         paths = [Path(loader.app.flows.path)]
     if not paths and loader.ok and not loader.app.flows.stored:
         raise PermanentError("name a flow file or a folder, or set flows.path or flows.cache in the app config")
+    if loader.ok and loader.app.health is not None and loader.app.health.enabled:
+        lean_imports.import_aiohttp()  # the probes need it, and a task's library would import it first
     loader.load(paths)
     loader.check_together()
     has_flows = bool(loader.flows or loader.app.flows.stored)

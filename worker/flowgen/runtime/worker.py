@@ -13,7 +13,6 @@ import structlog
 from flowgen.api import FlowContext
 from flowgen.api.context import Problem, Shared
 from flowgen.api.retry import reconnect_wait
-from flowgen.clients import lean_imports
 from flowgen.clients.credentials import Credentials
 from flowgen.engine.graph import Step
 from flowgen.errors import FlowgenError, describe, is_transient, missing_extra
@@ -266,7 +265,6 @@ class Worker:
     async def _start_health(self) -> None:
         if self.is_served_by_owner or self.app.health is None or not self.app.health.enabled:
             return
-        lean_imports.import_aiohttp()
         from flowgen.serving.health import HealthListener
 
         self.health = HealthListener.with_metrics(self.obstacles, self.watched.values, self.notices)

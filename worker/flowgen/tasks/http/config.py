@@ -117,8 +117,8 @@ class HttpRequestConfig(ProcessorConfig):
         option({}, "Headers to send; the values are templates.")
     )
     payload: RequestPayload | None = option(None, "What to send.")
-    response_type: Literal["json", "text", "bytes"] | None = option(
-        None, "How to read the answer; json gives text when it is not JSON. Unset: as json, or bytes if it is not text."
+    response_type: Literal["json", "text", "bytes"] = option(
+        "json", "How to read the answer; json gives text if it is not JSON. Left unset, one that is not text is bytes."
     )
     response_encoding: Annotated[str, AfterValidator(known_label)] | None = option(
         None, "The answer's charset, such as windows-1252, for a server that names none or a wrong one."

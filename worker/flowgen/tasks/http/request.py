@@ -107,7 +107,7 @@ class HttpRequest(Processor[HttpRequestConfig]):
 
     def _as_bytes(self, answer: Answer, cause: str) -> Bytes:
         advice = "set response_encoding to its charset, or response_type: bytes to take it as it is"
-        if self.config.response_type is not None:
+        if "response_type" in self.config.model_fields_set:
             raise PermanentError(f"{cause}; {advice}")
         # The server has acted, so failing the event would only repeat the request.
         if not self._told_of_bytes:
