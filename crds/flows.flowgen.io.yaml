@@ -959,6 +959,12 @@ spec:
                             credentials_path:
                               type: string
                               description: A file with an nkey, a .creds login, a user, a token or TLS settings.
+                            domain:
+                              type: string
+                              pattern: ^[^\s\x00-\x1f.*>]+$
+                              maxLength: 255
+                              description: The JetStream domain, such as a hub's behind a leaf node; by default that of the
+                                server.
                             subject:
                               type: string
                               description: The subject to read; wildcards are allowed.
@@ -979,6 +985,11 @@ spec:
                                 description:
                                   type: string
                                   description: A note for people.
+                                replicas:
+                                  type: integer
+                                  minimum: 1
+                                  maximum: 5
+                                  description: How many servers of a cluster hold the stream.
                                 retention:
                                   type: string
                                   enum:
@@ -1108,6 +1119,12 @@ spec:
                             credentials_path:
                               type: string
                               description: A file with an nkey, a .creds login, a user, a token or TLS settings.
+                            domain:
+                              type: string
+                              pattern: ^[^\s\x00-\x1f.*>]+$
+                              maxLength: 255
+                              description: The JetStream domain, such as a hub's behind a leaf node; by default that of the
+                                server.
                             subject:
                               type: string
                               description: The subject to publish to.
@@ -1128,6 +1145,11 @@ spec:
                                 description:
                                   type: string
                                   description: A note for people.
+                                replicas:
+                                  type: integer
+                                  minimum: 1
+                                  maximum: 5
+                                  description: How many servers of a cluster hold the stream.
                                 retention:
                                   type: string
                                   enum:
@@ -1242,6 +1264,12 @@ spec:
                             credentials_path:
                               type: string
                               description: A file with an nkey, a .creds login, a user, a token or TLS settings.
+                            domain:
+                              type: string
+                              pattern: ^[^\s\x00-\x1f.*>]+$
+                              maxLength: 255
+                              description: The JetStream domain, such as a hub's behind a leaf node; by default that of the
+                                server.
                             bucket:
                               type: string
                               description: The bucket, which is created if it is missing.
@@ -1270,12 +1298,17 @@ spec:
                               description: Lets `prune` delete every key when there are no entries.
                             ttl:
                               type: string
-                              description: How long a put key lives; needs NATS 2.11.
+                              description: How long a put key lives; the put also erases the key's history. Needs NATS 2.11.
                             history:
                               type: integer
                               minimum: 1
                               maximum: 64
                               description: The values kept for each key in a new bucket.
+                            replicas:
+                              type: integer
+                              minimum: 1
+                              maximum: 5
+                              description: How many servers of a cluster hold a new bucket.
                           required:
                           - name
                           - bucket
@@ -3952,6 +3985,11 @@ spec:
                       credentials_path:
                         type: string
                         description: The file with the NATS login and TLS settings.
+                      domain:
+                        type: string
+                        pattern: ^[^\s\x00-\x1f.*>]+$
+                        maxLength: 255
+                        description: The JetStream domain of the buckets; by default that of the server.
                       runtime:
                         type: object
                         properties:

@@ -21,15 +21,16 @@ from tools.programs import ROOT
 USES = {
     ("nats-py", "flowgen.clients"): {
         "nats.aio.client:Client": """
-            _auth_configured _current_server _err _pending _pending_data_size _process_connect_init _process_err
-            _process_op_err _public_nkey _reconnection_task_future _resp_map _server_info _signature_cb _tls_required
-            _transport _user_jwt_cb options
+            _auth_configured _build_message _current_server _err _pending _pending_data_size _process_connect_init
+            _process_err _process_op_err _public_nkey _reconnection_task_future _resp_map _server_info _signature_cb
+            _tls_required _transport _user_jwt_cb options
         """,
         "nats.aio.client:Srv": "uri url_credentials",
         "nats.aio.transport:TcpTransport": "_io_writer",
     },
     ("nats-py", "flowgen.tasks.nats"): {
         "nats.aio.client:Client": "_process_msg _ps _transport",
+        "nats.aio.transport:WebSocketTransport": "drain write",
         "nats.protocol.parser:Parser": "buf nc parse reset",
     },
     ("aiokafka", "flowgen.tasks.kafka"): {

@@ -40,11 +40,9 @@ class Verdict(BaseModel):
 def _pod_config(app_defaults: Body, own: Body) -> Body:
     config = merged(merged(_POD_CONFIG, app_defaults), own)
     default_cache, own_cache = app_defaults.get("cache", {}), own.get("cache", {})
-    if (
-        own_cache.get("url", default_cache.get("url")) != default_cache.get("url")
-        and "credentials_path" not in own_cache
-    ):
-        config["cache"].pop("credentials_path", None)  # the shared server's login must not go to another
+    if own_cache.get("url", default_cache.get("url")) != default_cache.get("url"):
+        for field in {"credentials_path", "domain"} - own_cache.keys():
+            config["cache"].pop(field, None)  # the shared server's login and domain must not go to another
     # A url with no type is left for validation to explain; a default type would have it ignored.
     return config if "url" in config.get("cache", {}) else merged({"cache": {"type": "configmap"}}, config)
 

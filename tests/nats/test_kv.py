@@ -38,10 +38,21 @@ async def test_list_takes_a_plain_text_prefix(broker, kv):
         await bucket.put(key, value)
     await bucket.delete("a.b3")
     listing = await kv("list", key_prefix="a.b", include_values=True)
-    assert listing == {"keys": ["a.b1", "a.b2.c"], "count": 2, "prefix": "a.b", "values": {"a.b1": "1"}}
-    binary = {"key": "a.b2.c", "content": None, "content_base64": "/w==", "found": True}
-    assert await kv("get", key="a.b2.c") == binary
+    values = {"values": {"a.b1": "1"}, "values_base64": {"a.b2.c": "/w=="}}
+    assert listing == {"keys": ["a.b1", "a.b2.c"], "count": 2, "prefix": "a.b"} | values
     assert await kv("list") == {"keys": ["a.b1", "a.b2.c", "a.c", "b"], "count": 4, "prefix": ""}
+
+
+async def test_a_value_that_is_not_text_is_read_and_written_in_base64(broker, kv):
+    bucket = await broker.js.create_key_value(bucket="shop")
+    await bucket.put("a", b"caf\xe9")
+    found = await kv("get", key="a")
+    assert found == {"key": "a", "content": None, "content_base64": "Y2Fm6Q==", "found": True}
+    await kv("put", found, key="copy")
+    await kv("put", {"entries": [{"key": "b", "value_base64": "Y2Fm6Q=="}]}, key_prefix="p.")
+    assert [(await bucket.get(key)).value for key in ("copy", "p.b")] == [b"caf\xe9"] * 2
+    for bad in ("é", "a b", 5):
+        assert await kv("put", {"content_base64": bad}, key="a") == "event.data.content_base64 is not base64"
 
 
 async def test_entries_are_synced_and_pruned(kv):

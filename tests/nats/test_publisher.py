@@ -6,7 +6,6 @@ import pytest
 
 from flowgen.errors import TransientError
 from flowgen.tasks.nats import wire
-from flowgen.tasks.nats.wire import read_headers
 from tests.support.flows import eventually, load, running
 
 FEED = {"feed": {"name": "feed"}}
@@ -182,7 +181,3 @@ def test_a_msg_id_that_never_changes_gets_a_warning(msg_id, warns):
     publisher = {"nats_jetstream_publisher": {"name": "publish", "subject": "out.a", "msg_id": msg_id}}
     problems = load([FEED, publisher]).checked.problems
     assert any("the same for every event" in problem.message for problem in problems) == warns
-
-
-def test_header_bytes_that_are_not_utf8_stay_apart():
-    assert read_headers(b"NATS/1.0\r\nA: \xe9\r\nB: \xe8\r\n\r\n") == {"A": "\\xe9", "B": "\\xe8"}

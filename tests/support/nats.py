@@ -12,14 +12,15 @@ from tests.support.servers import Debian, free_port, require, wait_for
 class NatsServer:
     """`config` is added to the server's config file, and is read again at each start. A `with` block runs it."""
 
-    def __init__(self, folder, config=""):
+    def __init__(self, folder, config="", program=None, name="test"):
         self.folder = folder
         self.config = config
+        self.name = name
         self.port = free_port()
         self.url = f"nats://127.0.0.1:{self.port}"
         self.log = folder / "nats.log"
         self.process = None
-        self._program = os.environ.get("NATS_SERVER") or require("nats-server", Debian("nats-server"))
+        self._program = program or os.environ.get("NATS_SERVER") or require("nats-server", Debian("nats-server"))
 
     def start(self):
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -53,7 +54,7 @@ class NatsServer:
 
     def _write(self):
         path = self.folder / "nats.conf"
-        path.write_text(f"server_name: test\n{self.config}\n")
+        path.write_text(f"server_name: {self.name}\n{self.config}\n")
         return path
 
     def _is_ready(self):

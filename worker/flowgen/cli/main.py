@@ -135,6 +135,9 @@ def replay(
     from_flow: Annotated[
         str | None, typer.Option(metavar="NAME", help="Take the letters of a flow of this name.")
     ] = None,
+    domain: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The JetStream domain, if not that of the flow's publisher.")
+    ] = None,
 ) -> None:
     """Feed dead letters back in at their source.
 
@@ -142,7 +145,7 @@ def replay(
     """
     from flowgen.cli import replay as body
 
-    raise typer.Exit(body.replay(flow, letters, config, resources, credentials, from_flow))
+    raise typer.Exit(body.replay(flow, letters, config, resources, credentials, from_flow, domain))
 
 
 @app.command()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import typer
 import uvloop
+from pydantic import TypeAdapter, ValidationError
 
 from flowgen.cli.lint import show
 from flowgen.clients.credentials import Credentials
@@ -13,6 +14,9 @@ from flowgen.flows.loading import LoadedFlow, Loader
 from flowgen.replay import stores
 from flowgen.replay.replaying import Replay, short_name
 from flowgen.runtime.logs import one_line, set_up_logs
+from flowgen.store.config import Domain
+
+_SCHEMES = ("nats:", "tls:", "ws://", "wss://")
 
 
 def replay(
@@ -22,6 +26,7 @@ def replay(
     resources: Path | None,
     credentials: Path | None,
     from_flow: str | None,
+    domain: str | None = None,
 ) -> int:
     set_up_logs()
     loader = Loader(config, resources, os.environ)
@@ -33,8 +38,8 @@ def replay(
         raise PermanentError(f"a replay runs one flow, and {path} has {len(loader.flows)}")
     (flow,) = loader.flows
     work = Replay(flow, from_flow, lambda line: typer.echo(one_line(line)))
-    subjects = [_subject(text, flow) for text in letters if text.startswith(("nats:", "tls:"))]
-    files = stores.files_in([Path(text) for text in letters if not text.startswith(("nats:", "tls:"))])
+    subjects = [_subject(text, flow, domain) for text in letters if text.startswith(_SCHEMES)]
+    files = stores.files_in([Path(text) for text in letters if not text.startswith(_SCHEMES)])
 
     async def run() -> None:
         if files:
@@ -51,16 +56,22 @@ def replay(
     return 1 if work.failed or (work.of_other_flows and not work.delivered) else 0
 
 
-def _subject(text: str, flow: LoadedFlow) -> stores.Subject:
-    """The login, and the server if none is named, are those with which the flow publishes its letters."""
+def _subject(text: str, flow: LoadedFlow, domain: str | None) -> stores.Subject:
+    """The login, and the server and domain unless named, are those with which the flow publishes its letters."""
     chain = flow.checked.tasks[len(flow.checked.main_tasks()) :]
     publishers = [dict(task.config) for task in chain if task.type.name == "nats_jetstream_publisher"]
+    try:
+        domain = TypeAdapter(Domain | None).validate_python(domain) or (publishers[0]["domain"] if publishers else None)
+    except ValidationError:
+        raise PermanentError("--domain must be a name without spaces, dots, * or >") from None
     scheme, _, rest = text.partition(":")
     if not rest.startswith("//"):
         if not publishers:
             raise PermanentError(f"the flow publishes no letters to NATS, so name the server: nats://HOST:4222/{rest}")
-        return stores.Subject(publishers[0]["url"], rest, publishers[0]["credentials_path"])
+        return stores.Subject(publishers[0]["url"], rest, publishers[0]["credentials_path"], domain)
     server, _, name = rest[2:].partition("/")
     if not name:
         raise PermanentError("name a subject after the server, as in nats://localhost:4222/dead.orders")
-    return stores.Subject(f"{scheme}://{server}", name, publishers[0]["credentials_path"] if publishers else None)
+    return stores.Subject(
+        f"{scheme}://{server}", name, publishers[0]["credentials_path"] if publishers else None, domain
+    )

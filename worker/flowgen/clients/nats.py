@@ -7,12 +7,14 @@ import inspect
 import os
 import ssl
 from collections.abc import Callable
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import nats.errors
 import nats.js.errors
 import structlog
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 
 from flowgen.clients.credentials import Credentials
 from flowgen.clients.nats_credentials import NatsLogin, read_login
@@ -27,7 +29,13 @@ _SECONDS_TO_CLOSE = 1.0
 _SECONDS_BETWEEN_PINGS = 5
 
 _PERMANENT = (nats.errors.BadSubjectError, nats.errors.MaxPayloadError, nats.js.errors.InvalidBucketNameError)
-_MESSAGE_TOO_LARGE = 10054  # a JetStream error code
+_UNANSWERED = (nats.errors.NoRespondersError, nats.js.errors.NoStreamResponseError)
+
+# JetStream's error codes
+_MESSAGE_TOO_LARGE = 10054
+NOT_A_CLUSTER = 10074
+
+_NEEDS_A_CLUSTER = "replicas above 1 need a NATS cluster, and this is a single server; remove replicas, or set it to 1"
 
 
 async def connect(
@@ -71,14 +79,32 @@ async def _flush_and_close(client: Client) -> None:
         await client.close()
 
 
-def explain(error: BaseException) -> FlowgenError:
+def api_prefix(domain: str | None) -> str:
+    """With no domain, the JetStream of the server that we are connected to answers."""
+    return f"$JS.{domain}.API." if domain else "$JS.API."
+
+
+def reason_of(code: int | None, description: str) -> str:
+    """Why JetStream refused a request."""
+    return _NEEDS_A_CLUSTER if code == NOT_A_CLUSTER else description
+
+
+def explain(error: BaseException, domain: str | None = None) -> FlowgenError:
     """An error of nats-py in plain words, as transient or permanent."""
     if isinstance(error, FlowgenError):
         return error
+    # nats-py's JetStream calls turn a request that nobody hears into an error with no code.
+    if isinstance(error, nats.js.errors.ServiceUnavailableError) and error.code is None:
+        error = nats.errors.NoRespondersError()
+    if domain and isinstance(error, _UNANSWERED):
+        return TransientError(
+            f"NATS: nothing answers in the JetStream domain '{domain}'; "
+            "its name is wrong, the leaf node is cut off from it, or it is electing a leader"
+        )
     if isinstance(error, nats.js.errors.APIError):
         # 404 is a stream or consumer that someone may be about to create; 408, 409 and 429 are passing states.
         refused = error.err_code == _MESSAGE_TOO_LARGE or error.code in (400, 403, 413)
-        text = f"JetStream answered: {error.description or type(error).__name__}"
+        text = f"JetStream answered: {reason_of(error.err_code, error.description or type(error).__name__)}"
         return PermanentError(text) if refused else TransientError(text)
     if isinstance(error, nats.errors.Error | OSError) and not isinstance(error, _PERMANENT):
         return TransientError(f"NATS: {_cause(error)}")
@@ -93,8 +119,8 @@ def without_secrets(url: str) -> str:
 def _cause(error: BaseException) -> str:
     if isinstance(error, TimeoutError):
         return "no answer in time"
-    if isinstance(error, nats.errors.NoRespondersError | nats.js.errors.NoStreamResponseError):
-        return "nothing answers on that subject; JetStream is off or starting, or no stream has the subject"
+    if isinstance(error, _UNANSWERED):
+        return "nothing answers; JetStream is off, starting or electing a leader, or no stream has the subject"
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"the server's certificate is not trusted: {error.verify_message}"
     if isinstance(error, ssl.SSLError):
@@ -212,6 +238,12 @@ class _LastingClient(Client):
                 cause += " (the server wants a client certificate that it trusts)"
             # nats-py stops reconnecting at any error that is not its own.
             raise nats.errors.Error(cause) from None
+
+    def _build_message(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: Any) -> Msg:
+        # At a subject that is not UTF-8, nats-py would stop reading for good.
+        subject = subject if subject.isascii() else subject.decode(errors="backslashreplace").encode()
+        message: Msg = super()._build_message(sid, subject, reply, data, headers)
+        return message
 
     async def _process_err(self, err_msg: str) -> None:
         error = nats.errors.Error(err_msg)

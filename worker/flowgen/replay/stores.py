@@ -70,6 +70,7 @@ class Subject(NamedTuple):
     url: str
     name: str
     credentials_path: str | None
+    domain: str | None = None
 
 
 @contextlib.asynccontextmanager
@@ -111,11 +112,12 @@ async def from_jetstream(
     try:
         durable = "flowgen-replay-" + hashlib.sha256(f"{reader} {subject.name}".encode()).hexdigest()[:16]
         config = ConsumerConfig(ack_wait=_ACK_WAIT_SECONDS, max_ack_pending=-1)
-        yield messages(await client.jetstream().pull_subscribe(subject.name, durable, config=config))
+        jetstream = client.jetstream(domain=subject.domain)
+        yield messages(await jetstream.pull_subscribe(subject.name, durable, config=config))
     except NotFoundError:
         raise PermanentError(f"no stream holds the subject '{subject.name}'") from None
     except Error as error:
-        raise nats.explain(error) from None
+        raise nats.explain(error, subject.domain) from None
     finally:
         keeping.cancel()
         with contextlib.suppress(Error):

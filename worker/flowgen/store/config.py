@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from flowgen.settings import POSITIVE, Duration, Settings, option
 
 BucketName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=200)]
+Domain = Annotated[str, Field(pattern=r"^[^\s\x00-\x1f.*>]+$", max_length=255)]
 
 
 class RuntimeBucket(Settings):
@@ -28,10 +29,11 @@ class CacheSettings(Settings):
     type: Literal["memory", "nats", "configmap"] = option("memory", "The backend.")
     url: str = option("localhost:4222", "The NATS servers, separated by commas.", repr=False)
     credentials_path: str | None = option(None, "The file with the NATS login and TLS settings.")
+    domain: Domain | None = option(None, "The JetStream domain of the buckets; by default that of the server.")
     runtime: RuntimeBucket = option({}, "The NATS bucket for `ctx.cache`.")
     system: SystemBucket = option({}, "The NATS bucket for cursors and leases.")
     history: int = option(1, "How many values of a key a new NATS bucket keeps.", ge=1, le=64)
-    replicas: int = option(1, "How many servers of a NATS cluster hold a new bucket.", ge=1, le=5)
+    replicas: int | None = option(None, "How many servers of a NATS cluster hold a new bucket.", ge=1, le=5)
     tombstone_ttl: Annotated[Duration, POSITIVE] = option("1h", "How long NATS keeps the marker of a deleted key.")
 
     @model_validator(mode="after")

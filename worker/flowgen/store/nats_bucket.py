@@ -72,6 +72,10 @@ class Bucket:
         self._credentials = credentials
         self._stream = f"KV_{name}"
         self._root = f"$KV.{name}."
+        self._api_prefix = connections.api_prefix(settings.domain)
+        # Leaf nodes pass no `$KV` subject from one domain to another, except below the domain's prefix.
+        self._write_prefix = self._api_prefix + self._root if settings.domain else self._root
+        self._keeps_history = False
         self._client: Client | None = None
         self._exists = False
         self._opening = asyncio.Lock()
@@ -125,9 +129,11 @@ class Bucket:
         headers = {"KV-Operation": "DEL"} if value is None else {}
         if value is not None and self._ttl is not None:
             headers["Nats-TTL"] = f"{math.ceil(self._ttl)}s"
+            if self._keeps_history:  # the value before this one would come back when it expires
+                headers["Nats-Rollup"] = "sub"
         if revision is not None:
             headers["Nats-Expected-Last-Subject-Sequence"] = str(revision)
-        answer = await self._request(self._root + key, value or b"", _WRONG_REVISION, headers or None)
+        answer = await self._request(self._write_prefix + key, value or b"", _WRONG_REVISION, headers or None)
         return None if "error" in answer else int(answer["seq"])
 
     async def erase(self, pattern: str, revision: int) -> None:
@@ -153,14 +159,14 @@ class Bucket:
             inbox = await client.subscribe(client.new_inbox(), cb=batches.receive)
             try:
                 while True:
-                    await client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{consumer}", pull, inbox.subject)
+                    await client.publish(f"{self._api_prefix}CONSUMER.MSG.NEXT.{consumer}", pull, inbox.subject)
                     messages = await batches.take(_SECONDS_TO_LIST / 2)
                     yield [(message.subject.removeprefix(self._root), _delivered(message)) for message in messages]
                     if not messages or messages[-1].metadata.sequence.stream >= last:
                         return
             finally:
                 await inbox.unsubscribe()
-                await client.publish(f"$JS.API.CONSUMER.DELETE.{consumer}", b"", inbox.subject)
+                await client.publish(f"{self._api_prefix}CONSUMER.DELETE.{consumer}", b"", inbox.subject)
         except (nats.errors.Error, OSError) as failure:
             raise self._explained(failure) from None
 
@@ -206,15 +212,27 @@ class Bucket:
         return message["subject"].removeprefix(self._root), record
 
     async def _find_or_create(self) -> None:
-        look = f"$JS.API.STREAM.INFO.{self._stream}"
+        look = f"{self._api_prefix}STREAM.INFO.{self._stream}"
         if "error" in (info := await self._request(look, b"", (_NO_STREAM,))):
             config = orjson.dumps(self._stream_config())
-            await self._request(f"$JS.API.STREAM.CREATE.{self._stream}", config, (_NAME_IN_USE,))
+            await self._request(f"{self._api_prefix}STREAM.CREATE.{self._stream}", config, (_NAME_IN_USE,))
             structlog.get_logger().info("Created a NATS bucket", bucket=self.name)
             info = await self._request(look, b"", ())
-        self.max_age = info["config"].get("max_age", 0) / 1e9
-        if self._ttl is not None and not info["config"].get("allow_msg_ttl"):
+        self._take_note_of(info["config"])
+
+    def _take_note_of(self, config: dict[str, Any]) -> None:
+        self.max_age = config.get("max_age", 0) / 1e9
+        self._keeps_history = config.get("max_msgs_per_subject") != 1
+        if self._ttl is not None and not config.get("allow_msg_ttl"):
             raise PermanentError(f"ttl needs NATS 2.11 or later, and per-key TTL enabled on the bucket '{self.name}'")
+        if self._ttl is not None and self._keeps_history and not config.get("allow_rollup_hdrs"):
+            raise PermanentError(f"ttl needs the bucket '{self.name}' to allow rollups, or to have a history of 1")
+        if config["num_replicas"] < (self._settings.replicas or 1):
+            structlog.get_logger().warning(
+                f"The bucket exists with fewer replicas ({config['num_replicas']}) than the {self._settings.replicas} "
+                f"that are set; on a cluster, `nats stream edit {self._stream} --replicas N` changes that",
+                bucket=self.name,
+            )
 
     async def _changes(self, keys: set[str], known: dict[str, int]) -> dict[str, bytes | None]:
         # All are read before `known` is touched, so that a failure half way loses nothing.
@@ -269,7 +287,9 @@ class Bucket:
         self, action: str, query: dict[str, Any], expected: tuple[int, ...] = (), timeout: float = _SECONDS_TO_ANSWER
     ) -> dict[str, Any]:
         await self._ready()
-        return await self._request(f"$JS.API.{action}.{self._stream}", orjson.dumps(query), expected, None, timeout)
+        return await self._request(
+            f"{self._api_prefix}{action}.{self._stream}", orjson.dumps(query), expected, None, timeout
+        )
 
     async def _request(
         self,
@@ -293,20 +313,18 @@ class Bucket:
         return answer
 
     def _explained(self, failure: Exception) -> FlowgenError:
-        explained = connections.explain(failure)
+        explained = connections.explain(failure, self._settings.domain)
         return type(explained)(f"cannot use the bucket {self.name}. {explained}")
 
     def _stream_config(self) -> dict[str, Any]:
-        version = self._connected().connected_server_version
-        expiring = self._ttl is not None and (version.major, version.minor) >= (2, 11)
         return {
-            **({"allow_msg_ttl": True} if expiring else {}),
+            **({"allow_msg_ttl": True} if self._ttl is not None else {}),  # a server before 2.11 ignores it
+            **({"num_replicas": self._settings.replicas} if self._settings.replicas else {}),
             "name": self._stream,
             "subjects": [self._root + ">"],
             "storage": "file",
             "discard": "new",
             "max_msgs_per_subject": self._settings.history,
-            "num_replicas": self._settings.replicas,
             "allow_rollup_hdrs": True,
             "allow_direct": True,
             "deny_delete": True,

@@ -18,10 +18,12 @@ from flowgen.settings import (
     option,
     required,
 )
+from flowgen.store.config import Domain
 from flowgen.tasks.nats.subjects import check_key, check_subject
 
 _URL = "The server, or several with commas between them."
 _CREDENTIALS = "A file with an nkey, a .creds login, a user, a token or TLS settings."
+_DOMAIN = "The JetStream domain, such as a hub's behind a leaf node; by default that of the server."
 _SUBSCRIBER_ONLY = ("durable_name", "max_messages_per_batch", "max_messages", "batch_expires", "max_ack_pending")
 _SUBSCRIBER_ONLY_TOO = ("max_waiting", "max_deliver", "backoff", "throttle", "delay", "max_ack_wait")
 
@@ -69,6 +71,7 @@ class Stream(Settings):
     create_or_update: bool = option(False, "Apply the other fields at start.")
     subjects: list[Pattern] = option([], "Added to those it has; a new stream defaults to the task's subject.")
     description: str | None = option(None, "A note for people.")
+    replicas: int | None = option(None, "How many servers of a cluster hold the stream.", ge=1, le=5)
     retention: Retention | None = option(None, "What keeps a message in the stream.")
     discard: Discard | None = option(None, "Which messages go when a limit is reached.")
     max_age: OptionalDuration = option(None, "How long messages are kept.")
@@ -90,7 +93,8 @@ class NatsSubscriberConfig(RedeliveringConfig):
 
     The data is JSON, Avro or Arrow as it was published; any other body is a string if it is UTF-8, else bytes. The
     subject is the message's, the id is its `Nats-Msg-Id`, and `meta.headers` has the first value of each header, if
-    there are any. A new consumer starts at the beginning of the stream.
+    there are any. A value that is not UTF-8 is `{"$base64": ...}`. A new consumer starts at the
+    beginning of the stream.
     """
 
     renamed = {
@@ -102,6 +106,7 @@ class NatsSubscriberConfig(RedeliveringConfig):
 
     url: str = option("localhost:4222", _URL)
     credentials_path: str | None = option(None, _CREDENTIALS)
+    domain: Domain | None = option(None, _DOMAIN)
     subject: Pattern = required("The subject to read; wildcards are allowed.")
     stream: Stream | None = option(None, "By default, the stream that holds the subject.")
     durable_name: Name | None = option(None, "The consumer's name; by default it comes from the flow and the task.")
@@ -140,6 +145,7 @@ class NatsPublisherConfig(ProcessorConfig):
 
     url: str = option("localhost:4222", _URL)
     credentials_path: str | None = option(None, _CREDENTIALS)
+    domain: Domain | None = option(None, _DOMAIN)
     subject: Templated = required("The subject to publish to.")
     stream: Stream | None = option(None, "A stream to create or update at start.")
     msg_id: Templated | None = option(None, "The stream drops a second message with this id; by default only repeats.")
@@ -164,18 +170,20 @@ class NatsKvConfig(ProcessorConfig):
     |---|---|---|
     | `put` with `key` | `content` | `{key, revision}` |
     | `put` with `key_prefix` | `entries`, a list of `{key, value}` | `{put, deleted, unchanged}` |
-    | `get` | | `{key, content, found}`; a value that is not UTF-8 is in `content_base64` |
+    | `get` | | `{key, content, found}` |
     | `list` | | `{keys, count, prefix}`, and `values` if asked |
     | `delete` | | `{key}` |
 
     A value that is not a string is stored as JSON. The keys of `entries` are appended to the prefix, all are checked
-    before any is written, and unchanged values are not written again.
+    before any is written, and unchanged values are not written again. A value that is not UTF-8 is read and written
+    as `content_base64`, `values_base64` or `value_base64`.
     """
 
     waits_on_service = True
 
     url: str = option("localhost:4222", _URL)
     credentials_path: str | None = option(None, _CREDENTIALS)
+    domain: Domain | None = option(None, _DOMAIN)
     bucket: Annotated[str, AfterValidator(_bucket)] = required("The bucket, which is created if it is missing.")
     operation: Literal["put", "get", "list", "delete"] = required("What to do.")
     key: Templated | None = option(None, "The key to get, put or delete.")
@@ -183,8 +191,11 @@ class NatsKvConfig(ProcessorConfig):
     include_values: bool = option(False, "Makes `list` return the values too.")
     prune: bool = option(False, "Makes a `put` of entries delete the other keys under the prefix.")
     allow_empty: bool = option(False, "Lets `prune` delete every key when there are no entries.")
-    ttl: Annotated[OptionalDuration, POSITIVE] = option(None, "How long a put key lives; needs NATS 2.11.")
+    ttl: Annotated[OptionalDuration, POSITIVE] = option(
+        None, "How long a put key lives; the put also erases the key's history. Needs NATS 2.11."
+    )
     history: int = option(1, "The values kept for each key in a new bucket.", ge=1, le=64)
+    replicas: int | None = option(None, "How many servers of a cluster hold a new bucket.", ge=1, le=5)
 
     @model_validator(mode="after")
     def _has_what_the_operation_needs(self) -> Self:

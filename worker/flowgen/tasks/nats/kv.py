@@ -16,6 +16,7 @@ from flowgen.store.nats_bucket import Bucket
 from flowgen.store.nats_format import ROOT
 from flowgen.tasks.nats.config import NatsKvConfig
 from flowgen.tasks.nats.subjects import check_key
+from flowgen.tasks.nats.wire import as_base64
 
 _WRITES_AT_ONCE = 32
 
@@ -26,7 +27,12 @@ class NatsKv(Processor[NatsKvConfig]):
         self._key = Template(config.key or "", "key")
         self._prefix = Template(config.key_prefix or "", "key_prefix")
         server = CacheSettings(
-            type="nats", url=config.url, credentials_path=config.credentials_path, history=config.history
+            type="nats",
+            url=config.url,
+            credentials_path=config.credentials_path,
+            domain=config.domain,
+            history=config.history,
+            replicas=config.replicas,
         )
         ttl = config.ttl if config.operation == "put" else None
         self._bucket = Bucket(config.bucket, server, context.flow.credentials, ttl)
@@ -55,23 +61,21 @@ class NatsKv(Processor[NatsKvConfig]):
     async def _get(self, event: Event) -> dict[str, Any]:
         key = _valid(self._key.text(event))
         record = await self._bucket.read(key)
-        value = None if record is None else record.value
-        try:
-            return {"key": key, "content": None if value is None else value.decode(), "found": value is not None}
-        except UnicodeDecodeError as error:
-            return {
-                "key": key,
-                "content": None,
-                "content_base64": base64.b64encode(error.object).decode(),
-                "found": True,
-            }
+        if record is None or record.value is None:
+            return {"key": key, "content": None, "found": False}
+        if (content := _text(record.value)) is None:
+            return {"key": key, "content": None, "content_base64": as_base64(record.value), "found": True}
+        return {"key": key, "content": content, "found": True}
 
     async def _put(self, event: Event) -> dict[str, Any]:
         key = self._writable(self._key.text(event))
-        content = _field(event.data, "content")
-        if content is None:
+        if (content := _field(event.data, "content")) is not None:
+            value = _stored(content)
+        elif (encoded := _field(event.data, "content_base64")) is not None:
+            value = _from_base64(encoded, "event.data.content_base64")
+        else:
             raise PermanentError("put needs the value in event.data.content")
-        return {"key": key, "revision": await self._bucket.write(key, _stored(content))}
+        return {"key": key, "revision": await self._bucket.write(key, value)}
 
     async def _delete(self, event: Event) -> dict[str, Any]:
         key = self._writable(self._key.text(event))
@@ -84,6 +88,8 @@ class NatsKv(Processor[NatsKvConfig]):
         listing: dict[str, Any] = {"keys": list(found), "count": len(found), "prefix": prefix}
         if self.config.include_values:
             listing["values"] = {key: text for key, value in found.items() if (text := _text(value)) is not None}
+            if binary := {key: as_base64(value) for key, value in found.items() if key not in listing["values"]}:
+                listing["values_base64"] = binary
         return listing
 
     async def _put_entries(self, event: Event) -> dict[str, Any]:
@@ -114,10 +120,13 @@ class NatsKv(Processor[NatsKvConfig]):
         limit = self._bucket.most_bytes
         entries: dict[str, bytes] = {}
         for index, item in enumerate(items):
-            if not isinstance(_field(item, "key"), str) or "value" not in item:
+            if not isinstance(_field(item, "key"), str) or not ("value" in item or "value_base64" in item):
                 raise PermanentError(f"entries[{index}] needs a key, which is a string, and a value")
             key = self._writable(prefix + item["key"])
-            entries[key] = _stored(item["value"])
+            if "value" in item:
+                entries[key] = _stored(item["value"])
+            else:
+                entries[key] = _from_base64(item["value_base64"], f"entries[{index}].value_base64")
             if len(entries[key]) > limit:
                 raise PermanentError(f"the value of '{key}' is larger than the {limit:,} bytes that the server takes")
         return entries
@@ -155,6 +164,13 @@ def _field(data: Any, name: str) -> Any:
 
 def _stored(value: Any) -> bytes:
     return value.encode() if isinstance(value, str) else json_codec.dumps(value)
+
+
+def _from_base64(text: Any, field: str) -> bytes:
+    try:
+        return base64.b64decode(text, validate=True)
+    except (ValueError, TypeError):
+        raise PermanentError(f"{field} is not base64") from None
 
 
 def _text(value: bytes) -> str | None:

@@ -5,6 +5,7 @@ each subscription and go straight to a plain function, and what is sent in one t
 """
 
 import asyncio
+import contextlib
 import itertools
 import secrets
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from typing import Any
 import nats.errors
 import orjson
 from nats.aio.client import Client
+from nats.aio.transport import Transport, WebSocketTransport
 from nats.protocol.parser import Parser
 
 from flowgen.api import CANNOT_CONNECT, TaskContext
@@ -31,16 +33,20 @@ class Refused(TransientError):
     def __init__(self, error: dict[str, Any]) -> None:
         self.code: int = error.get("code", 0)
         self.err_code: int = error.get("err_code", 0)
-        self.description: str = error.get("description", "")
+        self.description = nats_client.reason_of(self.err_code, error.get("description", ""))
         super().__init__(f"JetStream answered: {self.description}")
 
 
 class Link:
-    def __init__(self, context: TaskContext, on_lost: Callable[[], None], is_source: bool = False) -> None:
+    def __init__(
+        self, context: TaskContext, domain: str | None, on_lost: Callable[[], None], is_source: bool = False
+    ) -> None:
         """A source tells of its connection itself, since it is back only once it reads again."""
+        self.api_prefix = nats_client.api_prefix(domain)
         self.max_payload = 0
         self.up = False
         self._context = context
+        self._domain = domain
         self._on_lost = on_lost
         self._is_source = is_source
         self._client: Client | None = None
@@ -48,6 +54,7 @@ class Link:
         self._listening: dict[bytes, bytes] = {}
         self._ids = itertools.count()
         self._outgoing: list[bytes] = []
+        self._draining: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
 
     @property
@@ -75,6 +82,7 @@ class Link:
             self._write()
             self.up = False
             await nats_client.close(self._client)
+            self._stop_draining()
 
     def listen(self, handler: Handler, suffix: bytes = b"") -> bytes:
         """Subscribes to a new inbox, and returns its name."""
@@ -108,7 +116,9 @@ class Link:
         except nats.errors.Error as error:
             raise nats_client.explain(error) from None
 
-    async def ask(self, what: str, request: dict[str, Any] | None = None) -> dict[str, Any]:
+    async def ask(
+        self, what: str, request: dict[str, Any] | None = None, timeout: float = SECONDS_TO_ANSWER
+    ) -> dict[str, Any]:
         """One call of the JetStream API."""
         if not self.up:
             raise TransientError("not connected to NATS")
@@ -116,10 +126,10 @@ class Link:
         try:
             body = orjson.dumps(request) if request else b""
             answer: dict[str, Any] = orjson.loads(
-                (await self.client.request(f"$JS.API.{what}", body, SECONDS_TO_ANSWER)).data
+                (await self.client.request(self.api_prefix + what, body, timeout)).data
             )
         except nats.errors.Error as error:
-            raise nats_client.explain(error) from None
+            raise nats_client.explain(error, self._domain) from None
         if "error" in answer:
             raise Refused(answer["error"])
         return answer
@@ -127,10 +137,19 @@ class Link:
     def _write(self) -> None:
         commands, self._outgoing = self._outgoing, []
         if commands and self.up and self.client.is_connected:
+            transport = self.client._transport
             try:
-                self.client._transport.write(b"".join(commands))  # type: ignore[union-attr]
+                transport.write(b"".join(commands))  # type: ignore[union-attr]
             except (OSError, RuntimeError):
                 return  # the socket has just closed, which the client is about to notice
+            # A WebSocket only queues what is written.
+            if type(transport) is WebSocketTransport and (self._draining is None or self._draining.done()):
+                self._draining = self._loop.create_task(_drain(transport))
+
+    def _stop_draining(self) -> None:
+        if self._draining is not None:
+            self._draining.cancel()
+            self._draining = None
 
     def _connected(self) -> None:
         self.up = True
@@ -145,9 +164,16 @@ class Link:
 
     def _lost(self) -> None:
         self.up = False
+        self._stop_draining()
         if not self._is_source:
             self._context.report(CANNOT_CONNECT, "lost the connection to NATS")
         self._on_lost()
+
+
+async def _drain(transport: Transport) -> None:
+    # The client notices a closed socket itself. Once it has, the transport has no socket: an AttributeError.
+    with contextlib.suppress(OSError, RuntimeError, AttributeError):
+        await transport.drain()  # type: ignore[no-untyped-call]
 
 
 class _Reader(Parser):

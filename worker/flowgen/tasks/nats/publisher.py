@@ -17,12 +17,13 @@ from flowgen.tasks.nats import wire
 from flowgen.tasks.nats.config import NatsPublisherConfig, Stream
 from flowgen.tasks.nats.link import Link
 from flowgen.tasks.nats.message_ids import MessageIds
-from flowgen.tasks.nats.streams import apply_stream, create_if_missing
+from flowgen.tasks.nats.streams import apply_stream, create_if_missing, unheard, why_unheard
 from flowgen.tasks.nats.subjects import check_header_value, check_subject, escape_in_subject
 
 # JetStream's error codes for a message or its headers being too large, and for an expectation that is not met.
 _NEVER_ACCEPTED = (10054, 10097, 10060, 10070, 10071)
 _SECONDS_BETWEEN_RESTORES = 1.0
+_SUBJECTS_LOOKED_UP_AT_ONCE = 16
 
 # What awaits an answer: its result, event, subject and id, and when it was sent.
 _Publish = tuple[Deferred, Event, bytes, bytes, float]
@@ -37,12 +38,15 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         self._headers = {name.encode(): Template(text, f"headers.{name}") for name, text in config.headers.items()}
         self._has_more = bool(self._headers or context.flow.tracer)
         self._ids = MessageIds(context)
-        self._link = Link(context, self._lost)
+        self._link = Link(context, config.domain, self._lost)
+        self._domain = config.domain
         self._inbox = b""
         self._sent = 0
         self._waiting: dict[bytes, _Publish] = {}  # by reply subject, oldest first
         self._sweep_timer: asyncio.TimerHandle | None = None
         self._restoring: asyncio.Task[None] | None = None
+        self._unheard: dict[bytes, str] = {}  # the subjects, by reply subject, of those that wait for their cause
+        self._explaining: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         await self._link.open(self.config.url, self.config.credentials_path)
@@ -53,8 +57,9 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
     async def close(self) -> None:
         if self._sweep_timer is not None:
             self._sweep_timer.cancel()
-        if self._restoring is not None:
-            self._restoring.cancel()
+        for task in (self._restoring, self._explaining):
+            if task is not None:
+                task.cancel()
         await self._link.close()
 
     def preload(self, payload: Payload) -> None:
@@ -131,8 +136,11 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         except (ValueError, KeyError, TypeError, AttributeError):
             # Anything else came from some other subscriber of the subject, and the stream's answer may still follow.
             if headers.startswith(b"NATS/1.0 503"):
-                self._restore_stream_soon()
-                self._fail(reply, TransientError(f"no stream holds the subject '{subject.decode()}'"))
+                self._unheard[reply] = subject.decode()
+                if self._explaining is None or self._explaining.done():
+                    self._explaining = asyncio.create_task(self._fail_unheard())
+            return
+        if self._domain and result["domain"] != self._domain:  # another domain has a stream for the subject too
             return
         del self._waiting[reply]
         deferred.succeed(self.output(event, Json(result)))
@@ -141,6 +149,17 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         deferred, event, _, id, _ = self._waiting.pop(reply)
         self.context.progress(event, lambda: id)  # the stream may have the message, so a retry must have the same id
         deferred.fail(error)
+
+    async def _fail_unheard(self) -> None:
+        while self._unheard:
+            batch, self._unheard = self._unheard, {}
+            subjects = list(dict.fromkeys(batch.values()))[:_SUBJECTS_LOOKED_UP_AT_ONCE]
+            found = await asyncio.gather(*(why_unheard(self._link, subject) for subject in subjects))
+            causes = dict(zip(subjects, found, strict=True))
+            self._restore_stream_soon()
+            for reply, subject in batch.items():
+                if reply in self._waiting:
+                    self._fail(reply, TransientError(causes.get(subject) or unheard(subject)))
 
     def _restore_stream_soon(self) -> None:
         stream = self.config.stream
@@ -163,9 +182,10 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
     def _sweep(self) -> None:
         timeout = self.config.ack_timeout
         too_old = monotonic() - timeout
+        where = f" in the domain '{self._domain}'" if self._domain else ""
         for reply in [reply for reply, (*_, sent_at) in self._waiting.items() if sent_at < too_old]:
             self._restore_stream_soon()  # with another subscriber on the subject, a missing stream is only silent
-            self._fail(reply, TransientError(f"no stream confirmed the message within {timeout:g}s"))
+            self._fail(reply, TransientError(f"no stream{where} confirmed the message within {timeout:g}s"))
         self._sweep_timer = None
         if self._waiting:
             self._sweep_later()
@@ -178,6 +198,6 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
 def _header_value(template: Template, event: Event) -> bytes | None:
     text = template.optional_text(event)
     try:
-        return None if text is None else check_header_value(text).strip().encode()
+        return None if text is None else check_header_value(text).strip(" \t").encode()
     except ValueError as error:
         raise PermanentError(f"{template.field}: the value {error}") from None

@@ -45,10 +45,11 @@ class Pulls:
         self._link = link
         self._inlet = inlet
         self._loop = asyncio.get_running_loop()
-        self._command = b"PUB $JS.API.CONSUMER.MSG.NEXT.%b %b " % (f"{consumer.stream}.{consumer.name}".encode(), inbox)
+        subject = f"{link.api_prefix}CONSUMER.MSG.NEXT.{consumer.stream}.{consumer.name}"
+        self._command = b"PUB %b %b " % (subject.encode(), inbox)
         self._expires = max(min(config.batch_expires, settings.get("max_expires", math.inf) / 1e9), 0.01)
-        version = link.client.connected_server_version
-        self._needs_short_pulls = (version.major, version.minor) < (2, 10)
+        # Answers have `ts` from 2.10 on. The version of the server that we are connected to may be a leaf node's.
+        self._needs_short_pulls = "ts" not in consumer.info
         self._throttle = config.throttle
         batch = min(config.max_messages_per_batch, settings.get("max_batch") or inlet.window)
         self._batch = 1 if self._throttle else batch
@@ -82,7 +83,7 @@ class Pulls:
         status = block.partition(b"\r\n")[0].removeprefix(b"NATS/1.0 ").decode(errors="replace")
         is_cut_short = status.lower().startswith("409 message size exceeds")
         if is_cut_short or status.lower().startswith(("404", "408", "409 batch completed")):
-            unused = read_headers(block).get("Nats-Pending-Messages", "")
+            unused = str(read_headers(block).get("Nats-Pending-Messages"))
             self.asked -= int(unused) if unused.isdecimal() else self.asked
             self._next_is_large |= is_cut_short
             self.top_up_soon()

@@ -28,7 +28,7 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
 
     def __init__(self, config: NatsSubscriberConfig, context: TaskContext) -> None:
         super().__init__(config, context)
-        self._link = Link(context, self._lost, is_source=True)
+        self._link = Link(context, config.domain, self._lost, is_source=True)
         self._consumer = Consumer(config, context, self._link)
         self._gaps = Gaps(self._consumer, self._link, context)
         self._held: dict[Place, bytes] = {}  # with the subject that takes its ack
@@ -179,10 +179,15 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
                 self._held[key] = reply
                 if self._paused:
                     self._set_paused(False)
-                payload, name = wire.decode(body), subject.decode(errors="backslashreplace")
+                id, meta = _id_and_meta(headers) if headers else (None, None)
+                try:
+                    name = subject.decode()
+                except UnicodeDecodeError:
+                    name = subject.decode(errors="backslashreplace")
+                    meta = {**(meta or {}), "subject_base64": wire.as_base64(subject)}
+                payload = wire.decode(body)
                 if type(payload) is not Json:
                     self._tell_of_raw_body(payload, name)
-                id, meta = _id_and_meta(headers) if headers else (None, None)
                 self._queue.submit(
                     key, payload, name, id, meta, None, size, 1 if deliveries == b"1" else int(deliveries)
                 )
@@ -237,4 +242,5 @@ def _progress(info: dict[str, Any]) -> tuple[int, int]:
 
 def _id_and_meta(block: bytes) -> tuple[str | None, dict[str, Any] | None]:
     headers = wire.read_headers(block)
-    return headers.get("Nats-Msg-Id"), {"headers": headers} if headers else None
+    id = headers.get("Nats-Msg-Id")
+    return id[wire.BASE64] if type(id) is dict else id, {"headers": headers} if headers else None

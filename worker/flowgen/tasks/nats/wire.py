@@ -4,12 +4,15 @@ Avro is a length, the schema, a length and the datum. Arrow is a length and an I
 little-endian u64.
 """
 
+import base64
 import codecs
 import functools
+from typing import Any
 
 from flowgen.events import json_codec
 from flowgen.events.payloads import Arrow, Avro, Bytes, Json, Payload, Text
 
+BASE64 = "$base64"
 _ARROW_MARK = b"\xff\xff\xff\xff"
 
 
@@ -45,13 +48,34 @@ def encode(payload: Payload) -> bytes:
     return payload.json()
 
 
-def read_headers(block: bytes) -> dict[str, str]:
-    """The first value of each name."""
+def read_headers(block: bytes) -> dict[str, Any]:
+    """The first value of each name: text, or {"$base64": ...} if it is not UTF-8."""
+    try:
+        lines = block.decode().split("\r\n")
+    except UnicodeDecodeError:
+        return _read_binary_headers(block)
     headers: dict[str, str] = {}
-    for line in block.decode(errors="backslashreplace").split("\r\n")[1:-2]:
+    for line in lines[1:-2]:
         name, colon, value = line.partition(":")
         if colon and name not in headers:
-            headers[name] = value.strip()
+            headers[name] = value.strip(" \t")
+    return headers
+
+
+def as_base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def _read_binary_headers(block: bytes) -> dict[str, Any]:
+    headers: dict[str, Any] = {}
+    for line in block.split(b"\r\n")[1:-2]:
+        raw_name, colon, value = line.partition(b":")
+        name, value = raw_name.decode(errors="backslashreplace"), value.strip(b" \t")
+        if colon and name not in headers:
+            try:
+                headers[name] = value.decode()
+            except UnicodeDecodeError:
+                headers[name] = {BASE64: as_base64(value)}
     return headers
 
 
