@@ -793,6 +793,35 @@ spec:
                             max_poll_interval:
                               type: string
                               description: How long the group waits for a worker to rejoin in a rebalance.
+                            schema_registry:
+                              type: object
+                              properties:
+                                url:
+                                  type: string
+                                  description: The registry, or several of its nodes with commas between.
+                                credentials_path:
+                                  type: string
+                                  minLength: 1
+                                  description: A JSON file with `basic_auth`, `bearer_auth` or `oauth2_client_credentials`,
+                                    and `ssl`.
+                                timeout:
+                                  type: string
+                                  description: The longest wait for one answer, before asking again.
+                                value:
+                                  type: boolean
+                                  description: Decode values.
+                                key:
+                                  type: boolean
+                                  description: Decode keys, into `meta.key`.
+                                allow_unframed:
+                                  type: boolean
+                                  description: Read what has no schema id as if there were no registry; else it fails.
+                                validate_json:
+                                  type: boolean
+                                  description: Fail a record that breaks its JSON Schema.
+                              required:
+                              - url
+                              description: Decode Avro and JSON that carry a registry's schema id.
                           required:
                           - name
                           - topic
@@ -856,6 +885,138 @@ spec:
                               additionalProperties:
                                 type: string
                               description: Headers to write; the values are templates.
+                            copy_headers:
+                              type: boolean
+                              description: Also write those in `meta.headers`, but for names that `headers` has.
+                            schema_registry:
+                              type: object
+                              properties:
+                                url:
+                                  type: string
+                                  description: The registry, or several of its nodes with commas between.
+                                credentials_path:
+                                  type: string
+                                  minLength: 1
+                                  description: A JSON file with `basic_auth`, `bearer_auth` or `oauth2_client_credentials`,
+                                    and `ssl`.
+                                timeout:
+                                  type: string
+                                  description: The longest wait for one answer, before asking again.
+                                value:
+                                  type: object
+                                  properties:
+                                    format:
+                                      type: string
+                                      enum:
+                                      - avro
+                                      - json
+                                      - plain
+                                      description: 'The language of `schema`: Avro or JSON Schema. `plain` writes without
+                                        the registry.'
+                                    schema:
+                                      x-kubernetes-preserve-unknown-fields: true
+                                      description: The schema to write with.
+                                    references:
+                                      type: array
+                                      items:
+                                        type: object
+                                        properties:
+                                          name:
+                                            type: string
+                                            minLength: 1
+                                            description: The Avro type's full name, or the URL in the JSON Schema's `$ref`.
+                                          subject:
+                                            type: string
+                                            minLength: 1
+                                            description: The subject that it is registered under.
+                                          version:
+                                            type: integer
+                                            minimum: 1
+                                            description: Its version there.
+                                        required:
+                                        - name
+                                        - subject
+                                        - version
+                                        description: A registered schema that this one uses.
+                                      description: The registered schemas that `schema` uses.
+                                    auto_register:
+                                      type: boolean
+                                      description: Register a schema that the subject lacks; else it must be there.
+                                    version:
+                                      type: string
+                                      description: 'Write with this version of the subject: a number, or `latest`.'
+                                    subject_naming:
+                                      type: string
+                                      enum:
+                                      - topic
+                                      - record
+                                      - topic_record
+                                      description: The subject is `<topic>-value` or `<topic>-key`, the record's name, or
+                                        `<topic>-<record's name>`.
+                                    subject:
+                                      type: string
+                                      minLength: 1
+                                      description: The subject, whatever the topic and the record.
+                                  description: How values are written.
+                                key:
+                                  type: object
+                                  properties:
+                                    format:
+                                      type: string
+                                      enum:
+                                      - avro
+                                      - json
+                                      - plain
+                                      description: 'The language of `schema`: Avro or JSON Schema. `plain` writes without
+                                        the registry.'
+                                    schema:
+                                      x-kubernetes-preserve-unknown-fields: true
+                                      description: The schema to write with.
+                                    references:
+                                      type: array
+                                      items:
+                                        type: object
+                                        properties:
+                                          name:
+                                            type: string
+                                            minLength: 1
+                                            description: The Avro type's full name, or the URL in the JSON Schema's `$ref`.
+                                          subject:
+                                            type: string
+                                            minLength: 1
+                                            description: The subject that it is registered under.
+                                          version:
+                                            type: integer
+                                            minimum: 1
+                                            description: Its version there.
+                                        required:
+                                        - name
+                                        - subject
+                                        - version
+                                        description: A registered schema that this one uses.
+                                      description: The registered schemas that `schema` uses.
+                                    auto_register:
+                                      type: boolean
+                                      description: Register a schema that the subject lacks; else it must be there.
+                                    version:
+                                      type: string
+                                      description: 'Write with this version of the subject: a number, or `latest`.'
+                                    subject_naming:
+                                      type: string
+                                      enum:
+                                      - topic
+                                      - record
+                                      - topic_record
+                                      description: The subject is `<topic>-value` or `<topic>-key`, the record's name, or
+                                        `<topic>-<record's name>`.
+                                    subject:
+                                      type: string
+                                      minLength: 1
+                                      description: The subject, whatever the topic and the record.
+                                  description: How `message_key` is written; unset, without the registry.
+                              required:
+                              - url
+                              description: Write Avro or JSON with a registry's schema id.
                             compression:
                               type: string
                               enum:
@@ -880,7 +1041,8 @@ spec:
                                   type: integer
                                   minimum: 1
                                   maximum: 32767
-                                  description: The number of brokers that hold each partition.
+                                  description: The number of brokers that hold each partition; by default the cluster's own
+                                    setting.
                                 retention:
                                   type: string
                                   description: How long records are kept, as retention.ms.

@@ -36,11 +36,14 @@ USES = {
     ("aiokafka", "flowgen.tasks.kafka"): {
         "aiokafka:AIOKafkaProducer": "_closed _message_accumulator _request_timeout_ms _sender _txn_manager",
         "aiokafka:AIOKafkaConsumer": "_client _closed _coordinator _fetcher _group_id",
-        "aiokafka.client": "MetadataRequest",
+        "aiokafka.client": "ConnectionGroup",
         "aiokafka.client:AIOKafkaClient": """
-            _get_conn _md_update_fut _sasl_mechanism _sasl_plain_password _sasl_plain_username _security_protocol
-            _ssl_context _wait_on_metadata
+            _bootstrap_servers _conns _get_conn _get_conn_lock_value _md_update_fut _metadata_update _sasl_mechanism
+            _sasl_oauth_token_provider _sasl_plain_password _sasl_plain_username _security_protocol _ssl_context
+            _wait_on_metadata
         """,
+        "aiokafka.cluster:ClusterMetadata": "failed_update update_metadata",
+        "aiokafka.conn:OAuthAuthenticator": "_sasl_oauth_token_provider step",
         "aiokafka.consumer.fetcher:Fetcher": "_fetch_task _pending_tasks",
         "aiokafka.consumer.group_coordinator:GroupCoordinator": """
             _commit_refresh_task _coordination_task _do_commit_offsets _heartbeat_task _maybe_leave_group _send_req

@@ -1,7 +1,9 @@
 """Both tasks against a real broker. They share one file, and so one broker."""
 
 import asyncio
+import base64
 import json
+import os
 import random
 import time
 from datetime import UTC, datetime
@@ -11,9 +13,11 @@ import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import NewPartitions, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import KafkaError
 from aiokafka.partitioner import murmur2
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 from pydantic import ValidationError
+from yarl import URL
 
 from flowgen.clients.credentials import Credentials
 from flowgen.errors import PermanentError
@@ -23,46 +27,17 @@ from flowgen.tasks.kafka.config import KafkaSubscribeConfig
 from flowgen.tasks.kafka.keys import partition_of
 from flowgen.tasks.kafka.login import Login
 from tests.health.support import metric
+from tests.kafka.support import SINK, failures, login_file, problems, produce, subscribe, until_committed, writing
 from tests.support.flows import REPOSITORY, WorkerProcess, eventually, running
 from tests.support.kafka import KEY_PASSWORD, PASSWORDS
+from tests.support.kafka_services import TokenEndpoint, TokenService, unsigned_token
+from tests.support.servers import free_port
 from tools.processes import freeze, thaw
-
-SINK = {"probe": {"name": "sink", "retry": {"max_attempts": 1}}}
-
-
-def subscribe(kafka, topic, **fields):
-    usual = {"brokers": kafka.address, "group_id": topic, "session_timeout": "3s", "backoff": ["50ms"]}
-    return {"kafka_subscribe": {"name": "source", "topic": topic, **usual, **fields}}
-
-
-def produce(kafka, topic, **fields):
-    usual = {"brokers": kafka.address, "retry": {"max_attempts": 1}}
-    return {"kafka_produce": {"name": "write", "topic": topic, **usual, **fields}}
-
-
-def writing(kafka, topic, **fields):
-    return running([{"feed": {"name": "feed"}}, produce(kafka, topic, **fields), SINK])
-
-
-async def failures(flow, *values):
-    """Sends all at once, and returns each one's failure or None."""
-    return [(await sent).failure for sent in [flow["feed"].send(value) for value in values]]
-
-
-async def until_committed(kafka, topic, offsets):
-    async def reached():
-        return await kafka.committed(topic, topic) == offsets
-
-    await eventually(reached, what=f"the offsets {offsets}")
 
 
 def owned(flow):
     member = flow["source"].member
     return len(member.partitions) if member else 0
-
-
-def problems(flow):
-    return " ".join(problem.message for problem in flow.runner.context.problems.values())
 
 
 class TestSubscribing:
@@ -74,7 +49,7 @@ class TestSubscribing:
             await eventually(lambda: len(flow["sink"].events) == 4)
             first, plain, empty, tombstone = flow["sink"].events
         assert (first.data, first.subject, first.id, first.timestamp) == ({"a": 1}, topic, f"{topic}-0-0", 1_234_000)
-        meta = {"partition": 0, "offset": 0, "key": "k", "headers": {"trace": "a\ufffd", "none": None}}
+        meta = {"partition": 0, "offset": 0, "key": "k", "headers": {"trace": {"$base64": "Yf8="}, "none": None}}
         assert meta.items() <= first.meta.items()
         assert (plain.payload.content, empty.payload.content, tombstone.data) == (b"plain", b"", None)
         assert await kafka.committed("flowgen.test.source", topic) == {0: 4}
@@ -269,6 +244,50 @@ class TestSubscribing:
             await eventually(lambda: flow["sink"].data == [1])
 
 
+class TestCopying:
+    KEYS = ((200).to_bytes(8), (201).to_bytes(8), (5).to_bytes(8), b'{"$base64":"/w=="}', "é".encode(), b"", None)
+
+    @pytest.mark.parametrize("code", ["event", "event.meta.seen = true; let data = event.data; event"])
+    async def test_keys_headers_nulls_and_tombstones_stay_as_they_are(self, kafka, code):
+        source, target = await kafka.topic(), await kafka.topic()
+        headers = (("span", b"\xfe\x00"), ("none", None), ("text", b"a"))
+        async with kafka.producer() as producer:
+            for key in self.KEYS:
+                for value in (b"null", b"" if key is None else None, b"1"):
+                    await producer.send(source, value, key=key, headers=list(headers))
+        fields = {"message_key": "{{event.meta.key}}", "copy_headers": True}
+        tasks = [
+            subscribe(kafka, source, start_offset="earliest"),
+            {"script": {"name": "pass", "code": code, "max_in_flight": 1}},
+            produce(kafka, target, headers={"again": "{{event.meta.headers.span}}"}, **fields),
+        ]
+        async with running(tasks) as flow:
+            await eventually(lambda: flow.stats("source").acked == 3 * len(self.KEYS))
+        copied, originals = await kafka.records(target), await kafka.records(source)
+        assert [(each.key, each.value) for each in copied] == [(each.key, each.value) for each in originals]
+        assert {each.headers for each in copied} == {(("again", b"\xfe\x00"), *headers)}
+
+    async def test_a_null_that_a_task_made_is_a_tombstone_whatever_was_read(self, kafka):
+        source, target = await kafka.topic(), await kafka.topic()
+        await kafka.send(source, [b"null", None], key=b"k")
+        tasks = [
+            subscribe(kafka, source, start_offset="earliest"),
+            {"buffer": {"name": "both", "size": 2}},
+            {"iterate": {"name": "each", "iterate_key": "batch"}},
+            produce(kafka, target),
+        ]
+        async with running(tasks) as flow:
+            await eventually(lambda: flow.stats("source").acked == 2)
+        assert [each.value for each in await kafka.records(target)] == [None, None]
+
+    async def test_a_script_can_give_a_binary_key_and_bad_base64_fails_alone(self, kafka):
+        topic = await kafka.topic()
+        async with writing(kafka, topic, message_key="{{event.data}}") as flow:
+            bad, good = await failures(flow, {"$base64": "?"}, {"$base64": "/w=="})
+        assert "not base64" in bad.message and good is None
+        assert [each.key for each in await kafka.records(topic)] == [b"\xff"]
+
+
 class TestProducing:
     async def test_keys_go_where_the_java_client_puts_them_and_stay_in_order(self, kafka):
         # What org.apache.kafka.common.utils.Utils.murmur2 returns for these keys.
@@ -398,11 +417,6 @@ class TestProducing:
             assert cause in flow.worker.obstacles()[0]
 
 
-def login_file(folder, content):
-    (folder / "kafka.json").write_text(json.dumps(content))
-    return str(folder / "kafka.json")
-
-
 def sasl(mechanism="PLAIN", user="ada", password=None):
     return {"sasl": {"username": user, "password": password or PASSWORDS[user], "mechanism": mechanism}}
 
@@ -452,6 +466,11 @@ class TestLoggingIn:
             ({}, "needs sasl, ssl or security_protocol"),
             ({"sasl": {"username": "ada", "pasword": "s3cret"}}, "sasl.pasword"),
             (sasl() | {"security_protocol": "SSL"}, "ignores the sasl block"),
+            ({"sasl": {"username": "ada"}}, "SCRAM-SHA-256 needs password"),
+            ({"sasl": {"mechanism": "OAUTHBEARER", "client_secret": "s3cret"}}, "needs token_url, client_id"),
+            ({"sasl": {"mechanism": "OAUTHBEARER", "token_file": "t", "scope": "a"}}, "does not use scope"),
+            ({"sasl": {"mechanism": "OAUTHBEARER", "token_file": "t", "extensions": {"a": "\x01"}}}, "extensions.a"),
+            ({"sasl": {"mechanism": "AWS_MSK_IAM"}}, "needs region"),
             ({"ssl": {"key_location": "client.key"}}, "go together"),
             ({"ssl": {"ca_location": "nowhere.pem"}}, "nowhere.pem"),
             ({"ssl": CLIENT | {"key_password": "wrong-s3cret"}}, "key_password"),
@@ -574,3 +593,81 @@ async def test_a_header_name_that_is_not_text_is_explained(kafka):
         await eventually(lambda: "header name that is not UTF-8" in problems(flow), 5)
         assert not flow.runner.restarts
     assert await kafka.committed(topic, topic) == {0: 0}
+
+
+class TestTokens:
+    async def test_tokens_from_an_endpoint_are_renewed_while_records_flow(self, kafka, tmp_path, logs):
+        source, target = await kafka.topic(), await kafka.topic()
+        async with TokenEndpoint(lifetime=2) as endpoint:
+            login = login_file(tmp_path, {"sasl": endpoint.sasl() | {"extensions": {"logicalCluster": "lkc-1"}}})
+            fields = {"brokers": kafka.addresses["SASL"], "credentials_path": login}
+            async with running([subscribe(kafka, source, **fields), produce(kafka, target, **fields)]) as flow:
+                sent, first_tokens = 0, len(endpoint.expiries)
+                # The broker ends each connection when its token expires.
+                while len(endpoint.expiries) < first_tokens + 4 or time.time() < endpoint.expiries[first_tokens + 1]:
+                    await kafka.send(source, [sent])
+                    sent += 1
+                    await eventually(lambda sent=sent: flow.stats("write").emitted >= sent)
+                assert flow.stats("write").failed == 0
+        assert [int(each.value) for each in await kafka.records(target)] == list(range(sent))
+        assert "s3cret" not in str(logs)
+
+    async def test_a_token_file_is_read_for_each_connection_and_a_refusal_is_explained(self, kafka, tmp_path, logs):
+        topic, expired = await kafka.topic(), unsigned_token(-60)
+        (tmp_path / "token").write_text(expired)
+        login = login_file(tmp_path, {"sasl": {"mechanism": "oauthbearer", "token_file": "token"}})
+        fields = {"brokers": kafka.addresses["SASL"], "credentials_path": login, "start_offset": "earliest"}
+        await kafka.send(topic, [1])
+        async with running([subscribe(kafka, topic, **fields), SINK], ready=False) as flow:
+            await eventually(lambda: "invalid_token" in str(logs))
+            (tmp_path / "token").write_text(unsigned_token(600) + "\n")
+            await eventually(lambda: flow["sink"].data == [1])
+        assert expired not in str(logs)
+
+    async def test_a_refused_client_is_explained(self, kafka, tmp_path, logs):
+        async with TokenEndpoint() as endpoint:
+            login = login_file(tmp_path, {"sasl": endpoint.sasl() | {"client_secret": "wrong-s3cret"}})
+            source = subscribe(kafka, "any", brokers=kafka.addresses["SASL"], credentials_path=login)
+            async with running([source, SINK], ready=False):
+                await eventually(lambda: "cannot get an OAuth token: status 401 (invalid_client)" in str(logs))
+        assert "s3cret" not in str(logs)
+
+    @pytest.fixture
+    def msk(self, tmp_path, monkeypatch):
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            monkeypatch.delenv(name)
+        (tmp_path / "aws").write_text("[team]\naws_access_key_id=AKIDTEAM\naws_secret_access_key=team-s3cret\n")
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+        monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "aws"))
+        for name in ("AWS_CONFIG_FILE", "BOTO_CONFIG"):
+            monkeypatch.setenv(name, str(tmp_path / "none"))
+        return {"mechanism": "AWS_MSK_IAM", "region": "eu-west-1"}
+
+    async def test_msk_tokens_are_signed_with_the_keys_at_hand_and_sent_over_tls(self, msk, tmp_path, monkeypatch):
+        async def signed_by(**keys):
+            options = Login(Credentials(tmp_path), login_file(tmp_path, {"sasl": msk | keys})).options()
+            assert (options["security_protocol"], options["sasl_mechanism"]) == ("SASL_SSL", "OAUTHBEARER")
+            url = URL(base64.urlsafe_b64decode(await options["sasl_oauth_token_provider"].token() + "==").decode())
+            assert url.query["Action"] == "kafka-cluster:Connect" and url.query["X-Amz-Signature"]
+            key, _, scope = url.query["X-Amz-Credential"].split("/", 2)
+            assert scope == "eu-west-1/kafka-cluster/aws4_request"
+            return key
+
+        with pytest.raises(KafkaError, match="no AWS credentials were found"):
+            await signed_by()
+        assert await signed_by(profile="team") == "AKIDTEAM"
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "AKIDPOD")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "pod-s3cret")
+        assert await signed_by() == "AKIDPOD"
+        async with TokenService() as sts:
+            monkeypatch.setenv("AWS_ENDPOINT_URL", sts.url)
+            monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
+            assert await signed_by(role_arn="arn:aws:iam::123456789012:role/orders") == "ASIAORDERS"
+
+    async def test_an_msk_token_reaches_the_broker_which_is_not_msk(self, kafka, msk, logs):
+        login = login_file(kafka.folder, {"sasl": msk | {"profile": "team"}} | TLS)
+        source = subscribe(kafka, "any", brokers=kafka.addresses["SASLTLS"], credentials_path=login)
+        async with running([source, SINK], ready=False):
+            await eventually(lambda: "invalid_token" in str(logs))
+        assert "s3cret" not in str(logs)

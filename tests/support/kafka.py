@@ -141,6 +141,11 @@ class Kafka(KafkaClients):
             "plain": f"{_SECURITY}.plain.PlainLoginModule required {users};",
             **{mechanism.lower(): f"{_SECURITY}.scram.ScramLoginModule required;" for mechanism in _MECHANISMS},
         }
+        # Kafka's own validator, which checks a token's form, subject and expiry, and takes it unsigned.
+        logins["oauthbearer"] = (
+            f'{_SECURITY}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker" '
+            'unsecuredValidatorRequiredScope="kafka";'
+        )
         protocols = {**_PROTOCOLS, "CONTROLLER": "PLAINTEXT"}
         return {
             "node.id": 1,
@@ -150,7 +155,9 @@ class Kafka(KafkaClients):
             "listeners": f"{listeners},CONTROLLER://{controller}",
             "advertised.listeners": listeners,
             "listener.security.protocol.map": ",".join(f"{name}:{protocol}" for name, protocol in protocols.items()),
-            "sasl.enabled.mechanisms": ",".join(("PLAIN", *_MECHANISMS)),
+            "sasl.enabled.mechanisms": ",".join(("PLAIN", *_MECHANISMS, "OAUTHBEARER")),
+            # A connection then ends with its token.
+            "listener.name.sasl.oauthbearer.connections.max.reauth.ms": 3_600_000,
             **{
                 f"listener.name.{listener}.{mechanism}.sasl.jaas.config": login
                 for listener in ("sasl", "sasltls")

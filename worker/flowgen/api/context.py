@@ -127,6 +127,8 @@ class TaskContext:
             flow=flow.name, task=name, task_type=origin.task_type
         )
         self._repeats = flow.per_flow.get(Repeats, lambda: Repeats(self.log, self.stats), key=name)
+        # Set it while the task keeps events waiting through an outage, so that `ack_timeout` blames none of them.
+        self.is_held_up = False
         self._unlogged: set[str] = set()  # problems that came so often that they were only counted
         self._gap_timers: dict[str, asyncio.TimerHandle] = {}
         # What `progress` has made, which a task may also just look up. An entry goes when its event leaves the task.

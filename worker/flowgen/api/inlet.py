@@ -7,6 +7,8 @@ from flowgen.api.replies import Replies
 from flowgen.events.event import Failure
 from flowgen.events.payloads import Payload
 
+UNDECODED = "undecoded"  # true in the meta of a message that its source could not decode
+
 Key = TypeVar("Key", bound=Hashable, contravariant=True)
 Position = TypeVar("Position", contravariant=True)
 
@@ -72,6 +74,21 @@ class Watermark(Protocol[Position]):
         size: int | None = None,
     ) -> None:
         """Call it in the stream's order, after `wait_for_room`."""
+
+    def submit_undecoded(
+        self,
+        position: Position,
+        payload: Payload,
+        decode: Callable[[], tuple[Payload, dict[str, Any]]],
+        subject: str,
+        id: str,
+        meta: dict[str, Any],
+        timestamp: int | None,
+    ) -> None:
+        """Each delivery calls `decode`. While that raises `PermanentError`, the message fails and reaches no task.
+
+        Its dead letter has `payload` and `meta`. With `UNDECODED` in that, a replay calls `Source.decode_again`.
+        """
 
     def pass_over(self, position: Position) -> None:
         """Notes a position that has no message, such as a keepalive's. It counts once all before it are done."""

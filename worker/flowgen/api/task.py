@@ -136,6 +136,10 @@ class Source(Task[Config]):
     async def finish(self) -> None:
         """Sends the last acks, once `run` has ended and its messages have settled or time is up."""
 
+    async def decode_again(self, payload: Payload, meta: dict[str, Any]) -> tuple[Payload, dict[str, Any]]:
+        """For the replay of a message that it could not decode. `start` is not called first, but `close` is after."""
+        return payload, meta
+
     def backlog(self) -> int | None:
         """Messages that wait at the broker or are not yet acked, as last seen. None if the broker cannot tell."""
         return None

@@ -82,9 +82,9 @@ class _Response(aiohttp.ClientResponse):
 class HttpClient:
     """Pools connections, and keeps nothing else between requests: one event's cookies are not another's."""
 
-    def __init__(self) -> None:
+    def __init__(self, tls: ssl.SSLContext | None = None) -> None:
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),  # each task's max_in_flight is the limit
+            connector=aiohttp.TCPConnector(limit=0, ssl=tls or True),  # each task's max_in_flight is the limit
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": "flowgen", "Accept-Encoding": "gzip, deflate, br"},
             auto_decompress=False,

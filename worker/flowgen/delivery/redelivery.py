@@ -73,6 +73,18 @@ class Redelivery(Generic[Key]):
         self._dead_letters.send(delivery, Message(payload, subject, id, meta, timestamp), record.verdict)
         return delivery
 
+    def refuse(self, key: Key, message: Message, size: int, cause: str) -> MessageAck:
+        """A delivery that fails in the source itself."""
+        record = self.counts.get(key)
+        if record is not None and record.verdict is not None:
+            return self.submit(key, *message, size)
+        context = self._entrance.context
+        context.stats.received += 1
+        context.log_failure("Task failed", cause, id=message.id)
+        delivery = MessageAck(self._entrance, self._settled, key, size, None, record)
+        delivery.finish(Failure(context.name, cause, permanent=True))
+        return delivery
+
     def _settled(self, delivery: MessageAck) -> None:
         if delivery.failure is None:
             if self.counts:

@@ -12,10 +12,12 @@ from typing import Any, Generic, TypeVar
 
 from flowgen.api.config import RedeliveringConfig
 from flowgen.delivery.crash_guard import CrashGuard
+from flowgen.delivery.dead_letter_format import Message
 from flowgen.delivery.dead_letters import DeadLetters
 from flowgen.delivery.failure_counts import FailureCounts
 from flowgen.delivery.redelivery import Redelivery
 from flowgen.engine.entrance import Entrance, MessageAck, size_of
+from flowgen.errors import PermanentError
 from flowgen.events.payloads import Payload
 
 Position = TypeVar("Position")
@@ -41,6 +43,12 @@ class _Message:
         self.position = position
         self.content = content  # None once it is done
         self.delivery: MessageAck | None = None
+
+
+class _Undecoded(_Message):
+    __slots__ = ("decode",)
+
+    decode: Callable[[], tuple[Payload, dict[str, Any]]]
 
 
 class StreamWatermark(Generic[Position]):
@@ -90,9 +98,24 @@ class StreamWatermark(Generic[Position]):
         self._messages.append(message)
         self._deliver(message, None if self._guard is not None and self._may_have_crashed(timestamp) else 1)
         if not self.full and len(self._messages) >= self._inlet.window:
-            self.full = True
-            self._watchdog = self._inlet.supervisor.later(_SECONDS_UNTIL_STUCK, self._report_slow)
-            self._on_full(True)
+            self._fill()
+
+    def submit_undecoded(
+        self,
+        position: Position,
+        payload: Payload,
+        decode: Callable[[], tuple[Payload, dict[str, Any]]],
+        subject: str,
+        id: str,
+        meta: dict[str, Any],
+        timestamp: int | None,
+    ) -> None:
+        message = _Undecoded(position, (payload, subject, id, meta, timestamp, size_of(payload)))
+        message.decode = decode
+        self._messages.append(message)
+        self._decode_and_deliver(message)
+        if not self.full and len(self._messages) >= self._inlet.window:
+            self._fill()
 
     def pass_over(self, position: Position) -> None:
         if not self._messages:
@@ -161,11 +184,31 @@ class StreamWatermark(Generic[Position]):
         delivery = self._policy.submit(message, payload, subject, id, meta, timestamp, size, deliveries)
         message.delivery = None if delivery.settled else delivery
 
+    def _decode_and_deliver(self, message: _Undecoded) -> None:
+        assert message.content is not None
+        payload, subject, id, meta, timestamp, size = message.content
+        self.in_flow += 1
+        try:
+            payload, meta = message.decode()
+        except PermanentError as error:
+            delivery = self._policy.refuse(message, Message(payload, subject, id, meta, timestamp), size, str(error))
+        else:
+            delivery = self._policy.submit(message, payload, subject, id, meta, timestamp, size)
+        message.delivery = None if delivery.settled else delivery
+
+    def _fill(self) -> None:
+        self.full = True
+        self._watchdog = self._inlet.supervisor.later(_SECONDS_UNTIL_STUCK, self._report_slow)
+        self._on_full(True)
+
     def _deliver_again(self, message: _Message) -> None:
         assert message.content is not None
         del self._timers[message]
         self._reserve(-message.content[-1])
-        self._deliver(message, 1)
+        if isinstance(message, _Undecoded):
+            self._decode_and_deliver(message)
+        else:
+            self._deliver(message, 1)
 
     def _reserve(self, size: int) -> None:
         self._reserved += size

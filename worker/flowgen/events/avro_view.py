@@ -37,6 +37,17 @@ def exact_value(schema: str, datum: bytes) -> Any:
     return _read(schema, datum, exact=True)
 
 
+def check(schema: str, datum: bytes) -> None:
+    """Raises unless the bytes are one datum and no more."""
+    stream = io.BytesIO(datum)
+    try:
+        fastavro.schemaless_reader(stream, _reading_schema(schema, False), None)
+    except Exception as error:
+        raise PermanentError(f"the Avro data is cut short or damaged: {describe(error)}") from None
+    if stream.tell() < len(datum):
+        raise PermanentError(f"{len(datum) - stream.tell():,} bytes follow the Avro data")
+
+
 def _read(schema: str, datum: bytes, exact: bool) -> Any:
     try:
         return fastavro.schemaless_reader(io.BytesIO(datum), _reading_schema(schema, exact), None)

@@ -12,13 +12,15 @@ from flowgen.events import json_codec
 
 
 class JsonSchema:
-    def __init__(self, schema: dict[str, Any]) -> None:
+    def __init__(self, schema: dict[str, Any], references: dict[str, Any] | None = None) -> None:
+        """`references` are the other schemas that a `$ref` may name. Each must have its `$schema`."""
         kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
         try:
             kind.check_schema(schema)
         except jsonschema.SchemaError as error:
             raise PermanentError(f"not a valid JSON Schema: {_pointer(error)}{error.message[:200]}") from None
-        self._validator = kind(schema, registry=referencing.Registry())
+        others = [(name, referencing.Resource.from_contents(each)) for name, each in (references or {}).items()]
+        self._validator = kind(schema, registry=referencing.Registry().with_resources(others))
 
     def problem(self, value: Any) -> str | None:
         """The first thing wrong, in words that hold none of the value."""

@@ -6,10 +6,12 @@ import re
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+from typing import Any
 
-from flowgen.api import Delivery
+from flowgen.api import UNDECODED, Delivery, Source
 from flowgen.delivery import dead_letter_format
-from flowgen.errors import PermanentError, describe
+from flowgen.delivery.dead_letter_format import Letter, Message
+from flowgen.errors import FlowgenError, PermanentError, describe
 from flowgen.flows.loading import LoadedFlow
 from flowgen.replay.stores import Saved
 from flowgen.runtime.injection import Injection, injecting, with_injected_sources
@@ -25,6 +27,7 @@ class Replay:
         self._from_flow = short_name(from_flow or flow.name)
         self._tell = tell
         self._marking: set[asyncio.Task[None]] = set()
+        self._sources: dict[str, Source[Any]] = {}  # the real ones, which only decode
 
     async def run(self, saved: AsyncIterator[Saved], resources: Path | None, credentials: Path | None) -> None:
         # A letter that fails again stays where it is, so it needs no second one.
@@ -34,7 +37,7 @@ class Replay:
                 async for item in saved:
                     await self._feed(item, injection)
         finally:
-            await asyncio.gather(*self._marking)
+            await asyncio.gather(*self._marking, *(source.close() for source in self._sources.values()))
 
     async def _feed(self, item: Saved, injection: Injection) -> None:
         try:
@@ -49,12 +52,28 @@ class Replay:
             elif letter.source not in injection.sources:
                 self._fail(item, f"the flow has no source '{letter.source}'")
             else:
+                if letter.meta.get(UNDECODED) is True:
+                    try:
+                        message = await self._decoded(letter, message, injection)
+                    except FlowgenError as error:
+                        self._fail(item, f"failed again in '{letter.source}': {error}")
+                        continue
                 inlet = injection.inlet(letter.source)
                 await inlet.wait_for_room()
                 settled = functools.partial(self._settled, item, undone)
                 inlet.submit(
                     message.payload, settled, None, message.subject, message.id, message.meta, message.timestamp
                 )
+
+    async def _decoded(self, letter: Letter, message: Message, injection: Injection) -> Message:
+        if letter.source not in self._sources:
+            (task,) = (task for task in self._flow.checked.main_tasks() if task.config.name == letter.source)
+            source = task.type.task_class()(task.config, injection.sources[letter.source].context)
+            assert isinstance(source, Source)
+            self._sources[letter.source] = source
+        meta = {key: value for key, value in letter.meta.items() if key != UNDECODED}
+        payload, meta = await self._sources[letter.source].decode_again(message.payload, meta)
+        return message._replace(payload=payload, meta=meta)
 
     def _settled(self, item: Saved, undone: list[int], delivery: Delivery) -> None:
         if delivery.failure is not None:

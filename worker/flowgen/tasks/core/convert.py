@@ -28,6 +28,10 @@ class Convert(Processor[ConvertConfig]):
     def process(self, event: Event) -> Result:
         payload = event.payload
         if isinstance(payload, Bytes) and self.config.target_format != "bytes":
+            if "offset" in event.meta and len(payload.content) >= 5 and payload.content[0] == 0:
+                raise PermanentError(
+                    "the data is bytes that begin like Schema Registry framing; set schema_registry on kafka_subscribe"
+                )
             raise PermanentError(
                 "the data is raw bytes, which cannot be converted; have the task that reads it parse it"
             )

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
+import random
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import aiokafka.client
+import aiokafka.conn
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka.client import ConnectionGroup
 from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.produce import ProduceRequest
@@ -16,6 +17,7 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.structs import OffsetAndMetadata
 
 from flowgen.errors import PermanentError
+from flowgen.tasks.kafka.hedging import first_answer
 from flowgen.tasks.kafka.login import Login
 
 NO_GENERATION = -1  # commits under it are accepted only while the group has no members
@@ -28,9 +30,6 @@ _SECONDS_BETWEEN_TRIES = 0.1
 # It logs each failed attempt, ten times a second. The tasks report the same trouble once, with its cause.
 logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
-# Its routine look-ups would bring a deleted topic back, with the broker's default settings.
-aiokafka.client.MetadataRequest = functools.partial(MetadataRequest, allow_auto_topic_creation=False)
-
 
 class InvalidRecordError(errors.BrokerResponseError):  # type: ignore[misc]
     errno = 87
@@ -42,12 +41,29 @@ class InvalidRecordError(errors.BrokerResponseError):  # type: ignore[misc]
 errors.kafka_errors[InvalidRecordError.errno] = InvalidRecordError
 
 
+class _OAuthAuthenticator(aiokafka.conn.OAuthAuthenticator):  # type: ignore[misc]
+    """A broker refuses a token with a challenge (RFC 7628), which aiokafka takes for a welcome."""
+
+    async def step(self, payload: bytes | None) -> Any:
+        if not payload:
+            return await super().step(payload)
+        self._sasl_oauth_token_provider.refused()
+        return b"\x01", True  # the broker answers this with its error
+
+
+aiokafka.conn.OAuthAuthenticator = _OAuthAuthenticator
+
+
 class Producer(AIOKafkaProducer):  # type: ignore[misc]
     """Used for its connections, metadata and producer id. Its own sender costs several tasks and timers a request."""
 
     def __init__(self, login: Login, **options: Any) -> None:
         super().__init__(**login.options(), **options)
         self._connections = _Connections(self.client, login)
+
+    async def start_from(self, broker: str) -> None:
+        self.client._bootstrap_servers = broker
+        await self.start()
 
     def new_batch(self, sequence: int, most_bytes: int) -> Any:
         """`sequence` numbers its first record. The broker stores a batch once, however often it is sent."""
@@ -155,27 +171,74 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
 
 
 class _Connections:
-    """Has a client open each connection with the credentials of that moment, and none once it is closed."""
+    """Has a client open each connection with the credentials of that moment, and none once it is closed.
+
+    It also keeps a broker that hangs from holding up the others. aiokafka opens one connection at a time, asks one
+    broker at a time for metadata, and waits out each request to a broker that the cluster has already given up on.
+    """
 
     def __init__(self, client: Any, login: Login) -> None:
         self._client = client
         self._login = login
         self._options = login.options()
         self._closed = False
+        self._opening: dict[tuple[Any, int], asyncio.Task[Any]] = {}
         self._connect, client._get_conn = client._get_conn, self._get
+        client._get_conn_lock_value = contextlib.nullcontext()
+        client._metadata_update = self._update_metadata
 
-    async def _get(self, node: int, **options: Any) -> Any:
+    async def _get(self, node: Any, *, group: int = ConnectionGroup.DEFAULT, **options: Any) -> Any:
         if self._closed:
             return None
+        key = (node, group)
+        if (connection := self._client._conns.get(key)) is not None and connection.connected():
+            return connection
+        opening = self._opening.get(key)
+        if opening is None or opening.done():
+            self._renew_login()
+            opening = self._opening[key] = asyncio.create_task(self._connect(node, group=group, **options))
+        await asyncio.wait([opening])
+        return None if opening.cancelled() else opening.result()
+
+    def _renew_login(self) -> None:
         with contextlib.suppress(PermanentError):  # the task meets the same error, and reports it
             if (current := self._login.options()) is not self._options:
                 self._options = current
                 for name, value in current.items():
                     setattr(self._client, f"_{name}", value)
-        return await self._connect(node, **options)
+
+    async def _update_metadata(self, cluster: Any, topics: Iterable[str] | None) -> bool:
+        # A routine look-up must not bring a deleted topic back, with the broker's default settings.
+        request = MetadataRequest(None if topics is None else list(topics), allow_auto_topic_creation=False)
+
+        async def ask(node: Any) -> Any:
+            with contextlib.suppress(TimeoutError, errors.KafkaError):
+                if (connection := await self._get(node)) is not None:
+                    answer = await connection.send(request)
+                    return answer if answer.brokers else None
+            return None
+
+        nodes = [broker.nodeId for broker in self._client.cluster.brokers()] or ["bootstrap"]
+        metadata = await first_answer(random.sample(nodes, len(nodes)), ask)
+        if metadata is None:
+            cluster.failed_update(None)
+            return False
+        cluster.update_metadata(metadata)
+        self._hang_up_on_all_but({node for node, *_ in metadata.brokers})
+        return True
+
+    def _hang_up_on_all_but(self, members: set[int]) -> None:
+        """Their requests fail at once, and so go to the brokers that have taken over."""
+        for (node, _), opening in self._opening.items():
+            if node not in members:
+                opening.cancel()
+        for (node, _), connection in list(self._client._conns.items()):
+            if node not in members:
+                connection.close()
 
     async def close(self) -> None:
         self._closed = True
+        await end_tasks(self._opening.values())
         with contextlib.suppress(OSError, errors.KafkaError):
             async with asyncio.timeout(_SECONDS_TO_DISCONNECT):
                 await self._client.close()

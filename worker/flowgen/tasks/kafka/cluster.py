@@ -11,9 +11,11 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from flowgen.errors import PermanentError, TransientError, describe
 from flowgen.tasks.kafka.config import TopicOptions
+from flowgen.tasks.kafka.hedging import first_answer
 from flowgen.tasks.kafka.login import Login
 
 _CLIENT_ID = "flowgen"
+_BROKERS_DEFAULT = -1
 _MILLISECONDS_TO_CONNECT = 10_000
 
 
@@ -21,7 +23,12 @@ class Cluster:
     def __init__(self, brokers: str, login: Login) -> None:
         self.brokers = brokers
         self.login = login
-        self.client_options: dict[str, Any] = {"bootstrap_servers": brokers, "client_id": _CLIENT_ID}
+        self.last_reached = brokers
+
+    @property
+    def client_options(self) -> dict[str, Any]:
+        """A client starts from the broker that has just answered, since it would wait long for one that hangs."""
+        return {"bootstrap_servers": self.last_reached, "client_id": _CLIENT_ID}
 
     def __str__(self) -> str:
         return f"Kafka at {self.brokers}"
@@ -39,7 +46,10 @@ class Cluster:
     async def create_topic(self, topic: str, options: TopicOptions) -> bool:
         """False if someone else was quicker."""
         settings = {} if options.retention is None else {"retention.ms": str(round(options.retention * 1000))}
-        wanted = NewTopic(topic, options.partitions, options.replication_factor, None, settings | options.config)
+        replicas = options.replication_factor or _BROKERS_DEFAULT
+        # aiokafka takes the default only beside an assignment of replicas, which may be empty.
+        assignment: dict[int, list[int]] | None = {} if replicas == _BROKERS_DEFAULT else None
+        wanted = NewTopic(topic, options.partitions, replicas, assignment, settings | options.config)
         admin = AIOKafkaAdminClient(**self.client_options, **self.login.options())
         try:
             await admin.start()
@@ -63,13 +73,17 @@ class Cluster:
         """On a connection of its own, since a client hides why it could not connect."""
         options = self.login.options()
         causes = {}
-        for host, port, _ in collect_hosts(self.brokers):
+
+        async def ask(broker: tuple[str, int, int]) -> Any:
+            host, port, _ = broker
             try:
                 connection = await create_conn(
                     host, port, client_id=_CLIENT_ID, request_timeout_ms=_MILLISECONDS_TO_CONNECT, **options
                 )
                 try:
-                    return await connection.send(MetadataRequest(topics, allow_auto_topic_creation=False))
+                    answer = await connection.send(MetadataRequest(topics, allow_auto_topic_creation=False))
+                    self.last_reached = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+                    return answer
                 finally:
                     connection.close()
             except (errors.KafkaConnectionError, ConnectionResetError):
@@ -77,6 +91,10 @@ class Cluster:
                 causes[host, port] = f"it closed the connection; does it expect {protocol}, and these credentials?"
             except (errors.KafkaError, OSError) as error:
                 causes[host, port] = explain(error)
+            return None
+
+        if (answer := await first_answer(collect_hosts(self.brokers), ask)) is not None:
+            return answer
         listed = "; ".join(f"{host}:{port}: {cause}" for (host, port), cause in sorted(causes.items()))
         raise TransientError(f"cannot connect to Kafka at {listed}")
 

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator
 from flowgen.api import Checking, Finding, ProcessorConfig, RedeliveringConfig
 from flowgen.errors import did_you_mean
 from flowgen.settings import PER_EVENT, POSITIVE, Duration, OptionalDuration, Settings, Templated, option, required
+from flowgen.tasks.kafka.registry.config import ReadingRegistry, WritingRegistry
 
 OWN_HEADERS = "flowgen."
 
@@ -87,13 +88,16 @@ class KafkaSubscribeConfig(RedeliveringConfig):
     )
     session_timeout: GroupTimeout = option("10s", "A worker that is silent for this long loses its partitions.")
     max_poll_interval: GroupTimeout = option("5m", "How long the group waits for a worker to rejoin in a rebalance.")
+    schema_registry: ReadingRegistry | None = option(None, "Decode Avro and JSON that carry a registry's schema id.")
 
 
 class TopicOptions(Settings):
     """How a missing topic is created."""
 
     partitions: int = option(1, "The number of partitions.", ge=1, le=1_000_000)
-    replication_factor: int = option(1, "The number of brokers that hold each partition.", ge=1, le=32_767)
+    replication_factor: int | None = option(
+        None, "The number of brokers that hold each partition; by default the cluster's own setting.", ge=1, le=32_767
+    )
     retention: Annotated[OptionalDuration, POSITIVE] = option(None, "How long records are kept, as retention.ms.")
     config: TextMap = option({}, "Kafka's own topic settings, which win over `retention`.")
 
@@ -101,7 +105,7 @@ class TopicOptions(Settings):
 class KafkaProduceConfig(ProcessorConfig):
     """Writes each event's data as one Kafka record, and emits `{topic, partition, offset}` once all replicas have it.
 
-    Null data is written as a tombstone.
+    Null data is written as a tombstone, unless it was read from Kafka as a JSON `null`.
     """
 
     waits_on_service = True
@@ -111,6 +115,8 @@ class KafkaProduceConfig(ProcessorConfig):
     credentials_path: str | None = option(None, _CREDENTIALS, min_length=1)
     message_key: Templated | None = option(None, "The record's key, which picks its partition.")
     headers: Annotated[TextMap, PER_EVENT] = option({}, "Headers to write; the values are templates.")
+    copy_headers: bool = option(False, "Also write those in `meta.headers`, but for names that `headers` has.")
+    schema_registry: WritingRegistry | None = option(None, "Write Avro or JSON with a registry's schema id.")
     compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = option("none", "How batches are compressed.")
     create_or_update: bool = option(False, "Create the topic if it is missing; an existing one is never changed.")
     topic_options: TopicOptions = option({}, "How a missing topic is created.")
@@ -122,3 +128,9 @@ class KafkaProduceConfig(ProcessorConfig):
                 yield Finding(f"names that start with '{OWN_HEADERS}' describe the record's format", ("headers", name))
         if "topic_options" in self.model_fields_set and not self.create_or_update:
             yield Finding("has no effect without create_or_update: true", ("topic_options",), warning=True)
+        if isinstance(registry := self.schema_registry, WritingRegistry):
+            yield from registry.value.check(checking, ("schema_registry", "value"))
+            if registry.key is not None:
+                yield from registry.key.check(checking, ("schema_registry", "key"))
+                if self.message_key is None:
+                    yield Finding("has no effect without message_key", ("schema_registry", "key"), warning=True)

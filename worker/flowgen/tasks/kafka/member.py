@@ -9,6 +9,7 @@ import contextlib
 import math
 from collections.abc import Iterable
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition, errors
 
@@ -19,6 +20,9 @@ from flowgen.tasks.kafka.cluster import Cluster, explain
 from flowgen.tasks.kafka.config import KafkaSubscribeConfig
 from flowgen.tasks.kafka.offsets import Offsets, Starts
 from flowgen.tasks.kafka.partition import Partition
+
+if TYPE_CHECKING:
+    from flowgen.tasks.kafka.registry.decoding import Decoder
 
 _NO_PARTITION = TopicPartition("", -1)  # naming none at all would mean every one
 _FIRST_POLL, _MOST_PER_POLL = 16, 512
@@ -42,6 +46,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         starts: Starts,
         inlet: Inlet,
         source: Source[KafkaSubscribeConfig],
+        decoder: "Decoder | None",
     ) -> None:
         config = source.config
         self.consumer = consumer
@@ -52,6 +57,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self._config = config
         self._starts = starts
         self._inlet = inlet
+        self._decoder = decoder
         self._log = source.log.bind(group=starts.group, topic=config.topic)
         self._patience = max(config.session_timeout, _LEAST_PATIENCE)
         self._generation: int | None = None  # None during a rebalance
@@ -153,7 +159,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def _read_from(self, name: TopicPartition, offset: int, committed: int | None) -> None:
         self.consumer.seek(name, offset)
-        self.partitions[name] = Partition(name, offset, committed, self._inlet, self._window_changed)
+        self.partitions[name] = Partition(name, offset, committed, self._inlet, self._window_changed, self._decoder)
 
     def _window_changed(self, full: bool) -> None:
         if not full:
@@ -169,6 +175,8 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
                 await inlet.wait_for_room()
 
     def _has_room(self, partition: Partition) -> bool:
+        if partition.waits_for_a_schema:
+            return False
         if self._inlet.window == 1:  # nothing overtakes a record, not even from another partition
             return not any(other.watermark.full for other in self.partitions.values())
         return not partition.watermark.full

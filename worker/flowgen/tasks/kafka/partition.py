@@ -1,13 +1,20 @@
 """One assigned partition: the records that were fetched from it, and how far the flow has got with them."""
 
+import asyncio
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
+from typing import TYPE_CHECKING, Any
 
 from aiokafka import ConsumerRecord, TopicPartition
 
-from flowgen.api import Inlet, Watermark
-from flowgen.tasks.kafka.records import decode
+from flowgen.api import UNDECODED, Bytes, Inlet, Payload, PermanentError, Watermark
+from flowgen.tasks.kafka.binary import to_meta
+from flowgen.tasks.kafka.records import LONGEST_NULL, decode
+from flowgen.tasks.kafka.registry.pending import Pending
+
+if TYPE_CHECKING:
+    from flowgen.tasks.kafka.registry.decoding import Decoder
 
 _RECORDS_PER_TURN = 128
 
@@ -22,6 +29,7 @@ class Partition:
         committed: int | None,
         inlet: Inlet,
         on_full: Callable[[bool], None],
+        decoder: "Decoder | None",
     ) -> None:
         self.name = name
         self.committed = committed
@@ -32,10 +40,16 @@ class Partition:
         self.stopped = False
         self.watermark: Watermark[int] = inlet.open_stream(str(self), self._progressed, on_full)
         self._inlet = inlet
+        self._decoder = decoder
+        self._lookup: asyncio.Task[None] | None = None
         self._starved_since = (-1, 0.0)  # an offset, and when it was first found waiting there
 
     def __str__(self) -> str:
         return f"partition {self.name.partition} of '{self.name.topic}'"
+
+    @property
+    def waits_for_a_schema(self) -> bool:
+        return self._lookup is not None and not self._lookup.done()
 
     def take(self, records: list[ConsumerRecord]) -> None:
         if not self.stopped:
@@ -58,26 +72,36 @@ class Partition:
 
     def feed(self) -> None:
         """Submits some fetched records, as far as there is room."""
-        fetched, watermark, inlet = self.fetched, self.watermark, self._inlet
+        fetched, watermark, inlet, decoder = self.fetched, self.watermark, self._inlet, self._decoder
         topic, number = self.name
         room = 0.0  # in bytes; it is looked up again only when it seems used up
         for _ in range(min(len(fetched), _RECORDS_PER_TURN, inlet.room)):
             if watermark.full or (room <= 0 and (room := inlet.room_in_bytes) <= 0):
                 return
             record = fetched.popleft()
-            offset, key, written = record.offset, record.key, record.timestamp
-            headers = {name: _text(value) for name, value in record.headers} if record.headers else {}
-            size = len(record.value or b"")
+            offset, value, written = record.offset, record.value, record.timestamp
+            headers = {name: to_meta(content) for name, content in record.headers} if record.headers else {}
+            meta = {"partition": number, "offset": offset, "key": to_meta(record.key), "headers": headers}
+            id, size = f"{topic}-{number}-{offset}", len(value or b"")
+            timestamp = None if written is None or written < 0 else written * 1000
             room -= size
-            watermark.submit(
-                offset + 1,
-                decode(record.value, headers),
-                topic,
-                f"{topic}-{number}-{offset}",
-                {"partition": number, "offset": offset, "key": _text(key), "headers": headers},
-                None if written is None or written < 0 else written * 1000,
-                size,
-            )
+            if decoder is None:
+                payload = decode(value, headers)
+                if size < LONGEST_NULL and (value is None or value.strip() == b"null"):
+                    meta["tombstone"] = value is None
+            else:
+                try:
+                    payload, meta = decoder.decode(value, meta)
+                except Pending as pending:
+                    self._lookup = pending.lookup
+                    fetched.appendleft(record)
+                    return
+                except PermanentError as error:
+                    raw = decode(None, {}) if value is None else Bytes(value)
+                    again = _decoding_again(decoder, value, meta, str(error))
+                    watermark.submit_undecoded(offset + 1, raw, again, topic, id, {**meta, UNDECODED: True}, timestamp)
+                    continue
+            watermark.submit(offset + 1, payload, topic, id, meta, timestamp, size)
 
     def stop(self) -> None:
         """Submits nothing more. What is in the flow still counts."""
@@ -93,5 +117,15 @@ class Partition:
         self.done = offset
 
 
-def _text(raw: bytes | None) -> str | None:
-    return None if raw is None else raw.decode(errors="replace")
+def _decoding_again(
+    decoder: "Decoder", value: bytes | None, meta: dict[str, Any], cause: str
+) -> Callable[[], tuple[Payload, dict[str, Any]]]:
+    """A schema that is missing may yet be imported."""
+
+    def again() -> tuple[Payload, dict[str, Any]]:
+        try:
+            return decoder.decode(value, meta)
+        except Pending:
+            raise PermanentError(cause) from None
+
+    return again

@@ -1,6 +1,7 @@
 """The `kafka_produce` task."""
 
 import re
+from typing import TYPE_CHECKING
 
 from aiokafka import TopicPartition
 
@@ -10,11 +11,14 @@ from flowgen.events.event import Event
 from flowgen.events.ids import uuid7
 from flowgen.events.payloads import Json, Payload
 from flowgen.events.templates import Template
-from flowgen.tasks.kafka import records
+from flowgen.tasks.kafka import binary, records
 from flowgen.tasks.kafka.cluster import Cluster
-from flowgen.tasks.kafka.config import KafkaProduceConfig, topic_name
+from flowgen.tasks.kafka.config import OWN_HEADERS, KafkaProduceConfig, topic_name
 from flowgen.tasks.kafka.login import Login
 from flowgen.tasks.kafka.writer import Record, Writer
+
+if TYPE_CHECKING:
+    from flowgen.tasks.kafka.registry.framing import Framing
 
 # A broker answers a request beyond 100 MiB by closing the connection, which would look like an outage.
 MAX_RECORD_BYTES = 64 * 2**20
@@ -30,14 +34,22 @@ class KafkaProduce(Processor[KafkaProduceConfig]):
         self._headers = [(name, Template(value, f"headers.{name}")) for name, value in config.headers.items()]
         self._traces = context.flow.tracer is not None
         self._writer: Writer | None = None
+        self._framing: Framing | None = None
 
     async def start(self) -> None:
         await self.close()
         login = Login(self.context.flow.credentials, self.config.credentials_path)
         self._cluster = Cluster(self.config.brokers, login)
         await self._new_writer().prepare(self._fixed_topic)
+        if self.config.schema_registry is not None:
+            from flowgen.tasks.kafka.registry.framing import Framing  # loads pyarrow
+
+            self._framing = Framing(self.config.schema_registry, self.context, self._write)
+            await self._framing.start(self._fixed_topic)
 
     async def close(self) -> None:
+        if self._framing is not None:
+            await self._framing.close()
         if self._writer is not None:
             await self._writer.close()
 
@@ -46,19 +58,26 @@ class KafkaProduce(Processor[KafkaProduceConfig]):
             payload.json()
 
     def process(self, event: Event) -> Deferred:
+        deferred = Deferred()
+        if self._framing is None:
+            self._write(event, deferred)
+        else:
+            self._framing.line.add(event, deferred)
+        return deferred
+
+    def _write(self, event: Event, deferred: Deferred) -> None:
         topic = self._fixed_topic or self._topic_for(event)
-        key = None if self._key is None else self._key_for(event, self._key)
-        value, headers = records.encode(event.payload)
+        key = None if self._key is None else self._key_for(event, self._key, topic)
+        value: bytes | None
+        headers: records.Headers
+        if self._framing is None or self._framing.value is None or records.is_tombstone(event):
+            value, headers = records.encode(event)
+        else:
+            value, headers = self._framing.value.encode(topic, event.payload), []
         size = len(value or b"") + len(key or b"")
-        for name, template in self._headers:
-            if (text := template.optional_text(event)) is not None:
-                headers.append((name, text.encode()))
-                size += len(headers[-1][1])
-        if self._traces:
-            given = dict(headers)
-            headers += [
-                (name, text.encode()) for name, text in self.context.trace_of(event.meta).items() if name not in given
-            ]
+        if self._headers or self._traces or self.config.copy_headers:
+            self._add_headers(event, headers)
+            size += sum(len(content or b"") for _, content in headers)
         if size > MAX_RECORD_BYTES:
             raise PermanentError(f"the record has {size:,} bytes, and the limit is {MAX_RECORD_BYTES // 2**20} MiB")
         if self.config.credentials_path is not None:
@@ -66,9 +85,26 @@ class KafkaProduce(Processor[KafkaProduceConfig]):
         writer = self._writer
         if writer is None or writer.broken:
             writer = self._new_writer()
-        record = Record(event, key, value, headers)
-        writer.write(topic, record)
-        return record.deferred
+        writer.write(topic, Record(event, deferred, key, value, headers))
+
+    def _add_headers(self, event: Event, headers: records.Headers) -> None:
+        for name, template in self._headers:
+            if (content := binary.rendered(template, event)) is not None:
+                headers.append((name, content))
+        if self._traces:
+            given = dict(headers)
+            headers += [
+                (name, text.encode()) for name, text in self.context.trace_of(event.meta).items() if name not in given
+            ]
+        if self.config.copy_headers and isinstance(copied := event.meta.get("headers"), dict):
+            taken = {*dict(headers), *self.config.headers}
+            if self._framing is not None:  # readers would believe these over the new framing
+                taken.update(name for part, name in records.SCHEMA_ID_HEADERS.items() if getattr(self._framing, part))
+            headers += [
+                (name, binary.from_meta(value, f"meta.headers.{name}"))
+                for name, value in copied.items()
+                if name not in taken and not name.startswith(OWN_HEADERS)
+            ]
 
     def _new_writer(self) -> Writer:
         self._writer = Writer(self._cluster, self.config, self.context, self._written)
@@ -84,12 +120,13 @@ class KafkaProduce(Processor[KafkaProduceConfig]):
             raise PermanentError(f"topic: an event cannot choose '{topic}', since '__' marks Kafka's own topics")
         return topic
 
-    def _key_for(self, event: Event, template: Template) -> bytes | None:
+    def _key_for(self, event: Event, template: Template, topic: str) -> bytes | None:
         if self._key_needs_id and event.id is None:
             event = event.copy()
             event.id = uuid7()
-        key = template.optional_text(event)
-        return None if key is None else key.encode()
+        if self._framing is not None and self._framing.key is not None:
+            return self._framing.framed_key(topic, template, event)
+        return binary.rendered(template, event)
 
 
 def _checked(topic: str) -> str:

@@ -2,11 +2,15 @@
 
 from typing import Any
 
+from flowgen.events.event import Event
 from flowgen.events.json_codec import InvalidJson
 from flowgen.events.payloads import Arrow, Avro, Bytes, Json, Payload
 from flowgen.tasks.kafka.config import OWN_HEADERS
 
-Headers = list[tuple[str, bytes]]
+Headers = list[tuple[str, bytes | None]]
+
+SCHEMA_ID_HEADERS = {"key": "__key_schema_id", "value": "__value_schema_id"}
+LONGEST_NULL = 64  # with room for spaces around it
 
 _FORMAT = f"{OWN_HEADERS}format"
 _SCHEMA = f"{OWN_HEADERS}schema"
@@ -15,10 +19,21 @@ _ARROW = "arrow/1"
 _TOMBSTONE = Json(None, b"null")
 
 
-def encode(payload: Payload) -> tuple[bytes | None, Headers]:
+def is_tombstone(event: Event) -> bool:
+    """Null data is, unless the event is still the record that was read with a null in its value."""
+    if not isinstance(event.payload, Json) or event.payload.json() != b"null":
+        return False
+    meta = event.meta
+    # Meta alone would not do: a batch has that of its first event, and a task's result that of its input.
+    is_the_record = (event.id or "").endswith(f"-{meta.get('partition')}-{meta.get('offset')}")
+    return not (is_the_record and meta.get("tombstone") is False)
+
+
+def encode(event: Event) -> tuple[bytes | None, Headers]:
+    payload = event.payload
     if isinstance(payload, Json):
         text = payload.json()
-        return None if text == b"null" else text, []
+        return None if text == b"null" and is_tombstone(event) else text, []
     if isinstance(payload, Bytes):
         return payload.content, []
     if isinstance(payload, Avro):

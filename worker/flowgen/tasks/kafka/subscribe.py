@@ -1,15 +1,21 @@
 """The `kafka_subscribe` task."""
 
 import asyncio
+from typing import TYPE_CHECKING, Any
 
-from flowgen.api import Inlet, Source, TaskContext
-from flowgen.errors import TransientError
+from flowgen.api import Bytes, Inlet, Payload, Source, TaskContext
+from flowgen.errors import PermanentError, TransientError
+from flowgen.tasks.kafka import records
 from flowgen.tasks.kafka.clients import NO_GENERATION, Consumer
 from flowgen.tasks.kafka.cluster import Cluster
 from flowgen.tasks.kafka.config import KafkaSubscribeConfig
 from flowgen.tasks.kafka.login import Login
 from flowgen.tasks.kafka.member import Member
 from flowgen.tasks.kafka.offsets import Starts
+from flowgen.tasks.kafka.registry.pending import Pending
+
+if TYPE_CHECKING:
+    from flowgen.tasks.kafka.registry.decoding import Decoder
 
 _SECONDS_TO_CONNECT = 30.0
 _CONSUMER_OPTIONS = {
@@ -32,10 +38,12 @@ class KafkaSubscribe(Source[KafkaSubscribeConfig]):
         self.member: Member | None = None
         self._starts = Starts(config, context, self.group)
         self._unused: Consumer | None = None
+        self._decoder: Decoder | None = None
 
     async def start(self) -> None:
         """Fixes the start without joining: a worker whose other tasks cannot start must not take partitions."""
-        await self.close()
+        await self._disconnect()
+        self._decoder = self._decoder or self._new_decoder()
         login = Login(self.context.flow.credentials, self.config.credentials_path)
         self._cluster = Cluster(self.config.brokers, login)
         with self._cluster.errors_as_transient():
@@ -51,10 +59,10 @@ class KafkaSubscribe(Source[KafkaSubscribeConfig]):
                 async with asyncio.timeout(_SECONDS_TO_CONNECT):
                     consumer = self._unused or await self._connect()
                 self._unused = None
-                self.member = Member(consumer, self._cluster, self._starts, inlet, self)
+                self.member = Member(consumer, self._cluster, self._starts, inlet, self, self._decoder)
                 await self.member.run()
             except Exception:
-                await self.close()
+                await self._disconnect()
                 raise
 
     async def finish(self) -> None:
@@ -62,14 +70,39 @@ class KafkaSubscribe(Source[KafkaSubscribeConfig]):
             await self.member.leave()
 
     async def close(self) -> None:
-        await self.finish()
-        unused, self._unused = self._unused, None
-        if unused is not None:
-            await unused.abandon()
+        await self._disconnect()
+        if self._decoder is not None:
+            await self._decoder.registry.close()
+
+    async def decode_again(self, payload: Payload, meta: dict[str, Any]) -> tuple[Payload, dict[str, Any]]:
+        self._decoder = self._decoder or self._new_decoder()
+        value = payload.content if isinstance(payload, Bytes) else None
+        if self._decoder is None or self.config.schema_registry is None:
+            return records.decode(value, meta["headers"]), meta
+        while True:
+            try:
+                return self._decoder.decode(value, meta)
+            except Pending as pending:
+                await asyncio.wait([pending.lookup], timeout=self.config.schema_registry.timeout)
+                if not pending.lookup.done():
+                    raise PermanentError("the schema registry does not answer") from None
 
     def backlog(self) -> int | None:
         """The lag of the whole group, so every replica reports the same."""
         return None if self.member is None else self.member.lag
+
+    def _new_decoder(self) -> "Decoder | None":
+        if self.config.schema_registry is None:
+            return None
+        from flowgen.tasks.kafka.registry.decoding import Decoder  # loads pyarrow
+
+        return Decoder(self.config.schema_registry, self.context)
+
+    async def _disconnect(self) -> None:
+        await self.finish()
+        unused, self._unused = self._unused, None
+        if unused is not None:
+            await unused.abandon()
 
     async def _connect(self) -> Consumer:
         config, cluster = self.config, self._cluster

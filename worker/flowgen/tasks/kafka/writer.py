@@ -25,7 +25,8 @@ from flowgen.tasks.kafka.records import Headers
 _BATCH_BYTES = 256 * 1024
 _MOST_RECORDS = 10_000
 _SEQUENCE_NUMBERS = 2**31
-_METADATA_MAX_AGE_MS = 30_000
+_METADATA_MAX_AGE_MS = 5000  # how soon a broker that has left the cluster is noticed
+_REQUESTS_IN_AN_ATTEMPT = 4  # so that there is time to send a batch again, to a new leader
 _CANNOT_WRITE = "CannotWrite"
 # Answers that mean that nothing was written, because of some record in the batch.
 _BAD_RECORD = (
@@ -41,8 +42,10 @@ _FORBIDDEN = (errors.TopicAuthorizationFailedError, errors.InvalidTopicError)
 class Record:
     __slots__ = ("deferred", "event", "headers", "key", "value")
 
-    def __init__(self, event: Event, key: bytes | None, value: bytes | None, headers: Headers) -> None:
-        self.deferred = Deferred()
+    def __init__(
+        self, event: Event, deferred: Deferred, key: bytes | None, value: bytes | None, headers: Headers
+    ) -> None:
+        self.deferred = deferred
         self.event = event
         self.key = key
         self.value = value
@@ -102,7 +105,7 @@ class Writer:
             acks="all",
             compression_type=None if config.compression == "none" else config.compression,
             metadata_max_age_ms=_METADATA_MAX_AGE_MS,
-            request_timeout_ms=min(max(round(config.ack_timeout * 1000), 1000), 2**31 - 1),
+            request_timeout_ms=min(max(round(config.ack_timeout * 1000 / _REQUESTS_IN_AN_ATTEMPT), 1000), 2**31 - 1),
         )
         self._producer.client.cluster.add_listener(self._learn_partitions)
 
@@ -113,7 +116,7 @@ class Writer:
                 async with self._connecting:
                     if not self._connected:
                         await self._cluster.reach()
-                        await self._producer.start()
+                        await self._producer.start_from(self._cluster.last_reached)
                         self._connected = True
                 if name is not None:
                     await self._find_or_create(name)

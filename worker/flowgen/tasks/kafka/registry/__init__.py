@@ -1,0 +1,1 @@
+"""The Confluent Schema Registry: its API, its schemas, and the framing of keys and values."""
