@@ -8,6 +8,7 @@ import pytest
 from aiokafka.conn import create_conn
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.protocol.transaction import InitProducerIdRequest
 
 from tests.kafka.support import SINK, failures, produce, subscribe, writing
 from tests.support.flows import eventually, running
@@ -41,6 +42,12 @@ async def partitions(cluster, node, topic):
     return (await ask(cluster, node, MetadataRequest([topic]))).to_object()["topics"][0]["partitions"]
 
 
+async def can_all_give_producer_ids(cluster):
+    """A broker gets its first ids from the controller when asked, and has none to give while that one is frozen."""
+    answers = [await ask(cluster, node, InitProducerIdRequest(None, 60_000)) for node in range(cluster.replicas)]
+    return not any(answer.error_code for answer in answers)
+
+
 async def test_a_new_topic_has_the_brokers_default_replicas_unless_told(cluster):
     await eventually(cluster.is_whole)
     for name, options, replicas in (("unset", {}, 3), ("two", {"replication_factor": 2}, 2)):
@@ -54,6 +61,7 @@ async def test_flows_move_again_soon_after_the_election_and_keep_their_order(clu
     await eventually(cluster.is_whole)
     topic = await cluster.topic(3)
     await eventually(cluster.is_whole)
+    await eventually(lambda: can_all_give_producer_ids(cluster))
     write = produce(cluster, topic, message_key="{{event.data.key}}")
     read = subscribe(cluster, topic, session_timeout="10s", start_offset="earliest")
     async with running([{"feed": {"name": "feed"}}, write]) as writer, running([read, SINK]) as reader:
@@ -90,7 +98,7 @@ async def test_flows_move_again_soon_after_the_election_and_keep_their_order(clu
                 f"and read {time.monotonic() - elected_at:.1f}s later"
             )
             # A flow that starts now has the frozen broker among those that it starts from.
-            async with asyncio.timeout(10), writing(cluster, "unset", create_or_update=True):
+            async with asyncio.timeout(10), writing(cluster, topic):
                 pass
         finally:
             sending.cancel()
