@@ -17,6 +17,7 @@ TEXTS = [
     ("text/html; charset=ISO-8859-1", b"5 \x80 \x81", "5 € \x81"),
     ("text/plain; charset=latin-1", b"5 \x80", "5 €"),
     ('text/plain; charset="Shift_JIS"', "①".encode("cp932"), "①"),
+    ("text/plain; charset=gbk", "€ 𠮷".encode("gb18030"), "€ 𠮷"),
     ("text/plain; charset=cp850", "ü".encode("cp850"), "ü"),
     ("text/plain; charset=utf-32", "ü".encode("utf-32"), "ü"),
     ("text/plain; charset=iso-2022-kr", "한".encode("iso-2022-kr"), "한"),
@@ -28,6 +29,8 @@ NOT_TEXTS = [
     ("text/plain; charset=shift_jis", b"\x81"),
     ("text/plain; charset=binary", b"abc"),
     ("text/plain; charset=base64", b"abcd"),
+    ("text/plain; charset=punycode", b"a-b"),
+    ("text/plain; charset=unicode_escape", b"C:\\new"),
 ]
 
 
@@ -87,3 +90,19 @@ async def test_a_request_that_is_not_text_is_refused_with_advice_that_works(rig,
 async def test_forms(rig, label, body):
     await rig.flow(endpoint(response="result"), echo())
     assert (await rig.result(data=body, headers={"Content-Type": FORM + label}))["data"] == {"a": "€"}
+
+
+async def test_json_that_is_sent_as_a_form_is_utf8_whatever_its_label(rig):
+    await rig.flow(endpoint(response="result"), echo())
+    headers = {"Content-Type": f"{FORM}; charset=ISO-8859-1"}
+    for charset in ("utf-8", "latin-1"):
+        assert (await rig.result(data='{"a": "é"}'.encode(charset), headers=headers))["data"] == {"a": "é"}
+
+
+@pytest.mark.parametrize(("label", "charset"), [("iso-8859-1", "utf-8"), ("iso-8859-1", "latin-1"), ("utf-16",) * 2])
+async def test_an_error_page_shows_no_secret_in_any_charset(rig, label, charset):
+    page, headers = "bad key sésame-1234".encode(charset), {"Content-Type": f"text/plain; charset={label}"}
+    server = await rig.receiver(lambda received: web.Response(status=403, body=page, headers=headers))
+    failure = await (await rig.caller(server.url, headers={"X-Key": "sésame-1234"})).send()
+    assert "bad key" in failure.message
+    assert "same-1234" not in failure.message

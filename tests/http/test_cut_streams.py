@@ -78,6 +78,12 @@ async def test_an_answer_without_a_body_may_name_an_encoding(fetch):
     assert (await fetch(b"Content-Length: 0\r\n\r\n", "gzip")).content == b""
     assert (await fetch(b"\r\n", "gzip", 204)).content == b""
     assert (await fetch(b"\r\n", "gzip", method="HEAD")).content == b""
+    assert (await fetch(b"\r\n", "gzip", method="POST")).content == b""
+
+
+@pytest.mark.parametrize("tail", [b"\n", b"\r\n", b" \n\n"])
+async def test_a_line_end_may_follow_a_gzip_answer(fetch, tail):
+    assert (await fetch(FRAMINGS["sized"](gzip.compress(ROWS) + tail), "gzip", method="POST")).content == ROWS
 
 
 async def test_a_refusal_keeps_its_status_when_its_page_is_cut(fetch):

@@ -6,6 +6,9 @@ from typing import Any
 
 STRICT = "flowgen.web-strict"
 
+# Python's codecs that give text but are no charsets. The first two take minutes over a large body.
+_NOT_CHARSETS = ("punycode", "idna", "unicode-escape", "raw-unicode-escape", "undefined")
+
 
 def decode(content: bytes, label: str | None = None) -> str:
     """Raises LookupError for an unknown label, and UnicodeError for bytes that are not text in the charset."""
@@ -13,9 +16,10 @@ def decode(content: bytes, label: str | None = None) -> str:
 
     encoding = _web_encoding(label or "utf-8")
     if encoding is None:
-        return content.decode(label or "utf-8").removeprefix("\ufeff")
-    text: str = webencodings.decode(content, encoding, STRICT)[0]
-    return text
+        text = content.decode(label or "utf-8").removeprefix("\ufeff")
+        text.encode()  # UTF-7 can give half of a character
+        return text
+    return str(webencodings.decode(content, encoding, STRICT)[0])
 
 
 def codec_of_escapes(label: str | None) -> str:
@@ -46,6 +50,10 @@ def _web_encoding(label: str) -> Any:
         encoding = webencodings.lookup(label) or webencodings.lookup(codecs.lookup(label).name)
     except ValueError:
         raise LookupError(label) from None
+    if encoding is None and codecs.lookup(label).name in _NOT_CHARSETS:
+        raise LookupError(label)
+    if encoding is not None and encoding.name == "gbk":
+        return webencodings.lookup("gb18030")  # which includes it, and is what browsers read it as
     return None if encoding is None or encoding.name == "replacement" else encoding
 
 

@@ -88,7 +88,7 @@ class _Members(Unpacker):
 
 
 class _Gzip(_Members):
-    _padding = b"\0"
+    _padding = b"\0\t\n\r "  # such as the line end after a PHP script's closing tag
 
     def _open(self, start: bytes) -> Any:
         return zlib.decompressobj(16 + zlib.MAX_WBITS)

@@ -189,7 +189,8 @@ async def _read(response: _Response, limits: Limits, into: IO[bytes] | None) -> 
                     into.write(piece)
                 if failed and size >= _ERROR_BODY_BYTES:
                     return b"".join(pieces)
-        if unpacker and (has_body or response.ends_with_connection()):
+        # Some servers name an encoding for no body at all, and only a GET is harmless to repeat.
+        if unpacker and (has_body or (response.method == "GET" and response.ends_with_connection())):
             unpacker.finish()
     except Damaged as damage:
         if not failed:  # or the status says more

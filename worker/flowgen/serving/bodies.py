@@ -1,5 +1,6 @@
 """Turns a request's body and query into values."""
 
+import contextlib
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -101,6 +102,10 @@ def parse_query(query: str) -> dict[str, Any]:
 def _by_content_type(body: bytes, content_type: str, charset: str | None) -> Json:
     if content_type.startswith("multipart/"):
         raise Refusal(415, f"of the multipart types, only {_MULTIPART} is read")
+    if content_type == _FORM and charset:
+        # Java's clients name ISO-8859-1 for a form by default, also when they send JSON, which is UTF-8.
+        with contextlib.suppress(InvalidJson):
+            return Json.parse(body)
     text = charsets.decode(body, charset)
     encoded = text.encode()
     if content_type == _FORM:

@@ -16,6 +16,7 @@ from flowgen.serving.answers import Refusal
 MAX_PARTS = 1000
 MAX_HEADERS_IN_PART = 16
 MAX_HEADER_BYTES = 4096
+MAX_SEMICOLONS_IN_HEADER = 32  # the time to read a header's parameters grows with their square
 
 logging.getLogger("python_multipart.multipart").disabled = True  # it would log each malformed body
 
@@ -24,9 +25,9 @@ def fields_of(body: bytes, content_type: str) -> Iterator[tuple[str, Any]]:
     """Each part's name, with its text or its file."""
     head = Message()
     head["Content-Type"] = content_type
-    if not (boundary := head.get_boundary()):
-        raise Refusal(400, "Content-Type must name the boundary of a multipart body")
     try:
+        if not (boundary := head.get_boundary()) or not boundary.isascii():
+            raise Refusal(400, "Content-Type must name the boundary of a multipart body, in ASCII")
         for headers, content in _Splitter().split(body, boundary):
             yield _field(headers, content)
     except (FormParserError, binascii.Error):
@@ -37,6 +38,8 @@ def fields_of(body: bytes, content_type: str) -> Iterator[tuple[str, Any]]:
         ) from None
     except (UnicodeError, LookupError):
         raise Refusal(400, "the name or another header of a part is not UTF-8 text") from None
+    except TypeError:  # as the standard library says it
+        raise Refusal(400, "a header of the form has a parameter both whole and in numbered pieces") from None
 
 
 class _Splitter:
@@ -69,6 +72,8 @@ class _Splitter:
         self._parts.append((Message(), bytearray()))
 
     def _end_header(self) -> None:
+        if self._value.count(b";") > MAX_SEMICOLONS_IN_HEADER:
+            raise Refusal(400, f"a header of a part has more than {MAX_SEMICOLONS_IN_HEADER} semicolons")
         self._parts[-1][0][self._name.decode()] = self._value.decode()
         self._name.clear()
         self._value.clear()

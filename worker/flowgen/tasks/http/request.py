@@ -119,6 +119,9 @@ class HttpRequest(Processor[HttpRequestConfig]):
         secrets = [*self._secrets, *redaction.secrets_in_request(url, headers)]
         if self._login is not None:
             secrets += self._login.secrets()
+        # A page may repeat the UTF-8 that it was sent, and name another charset.
+        sent = [secret.encode(errors="surrogateescape") for secret in secrets if not secret.isascii()]
+        secrets += [answer._replace(body=secret).text() for secret in sent]
         page = redaction.excerpt(answer.text(), secrets)
         return f"status {answer.status}: {page}" if page else f"status {answer.status}"
 
