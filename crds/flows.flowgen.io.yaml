@@ -1975,6 +1975,7 @@ spec:
                               - json
                               - jsonl
                               - bytes
+                              - xlsx
                               description: The file format. `auto` follows the extension on read, and the data on write.
                             compression:
                               type: string
@@ -1985,28 +1986,60 @@ spec:
                               - zstd
                               - lz4
                               - brotli
-                              description: How a written file is compressed. On read, `gzip` unpacks a file whose name does
-                                not end in .gz.
+                              - zip
+                              description: How a written file is compressed. On read, `gzip`, `zstd`, `zip` or `none` overrides
+                                the extension.
+                            max_unpacked_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most that a file may unpack to. Unset, 64GiB; 4GiB for a workbook; 128MiB for
+                                a file read whole.
+                            members:
+                              type: string
+                              description: Which files of a zip archive are read, such as `*.csv`. Unset, all of them.
+                            sheet:
+                              x-kubernetes-int-or-string: true
+                              description: The sheet to read, by name or counted from 1. Unset, the only one in use.
                             batch_size:
                               type: integer
                               minimum: 1
                               maximum: 10000000
-                              description: Rows in each event read from CSV, Parquet or JSON Lines.
+                              description: Rows in each event read from CSV, a sheet, Parquet or JSON Lines.
                             has_header:
                               type: boolean
-                              description: Whether a CSV file starts with the names of its columns.
+                              description: Whether a CSV file or a sheet starts with the names of its columns.
                             delimiter:
                               type: string
                               description: What separates CSV fields. Unset, it is found in the file on read, and is a comma
                                 on write.
+                            quote:
+                              type: string
+                              enum:
+                              - '"'
+                              - ''''
+                              - none
+                              description: What quotes the cells of a CSV file that is read.
+                            escape:
+                              type: string
+                              enum:
+                              - backslash
+                              description: Set for a CSV file that has a backslash before inner quotes.
+                            ragged_rows:
+                              type: boolean
+                              description: Read a short CSV row with nulls at its end, and ignore spare delimiters there.
+                            null_values:
+                              type: array
+                              items:
+                                type: string
+                              description: Cells of a CSV file or a sheet that are read as null, such as `N/A`.
                             encoding:
                               type: string
-                              description: The encoding of a text file that is read, such as utf-16 or windows-1252.
+                              description: The encoding of a text file that is read and has no byte-order mark, such as windows-1252.
                             skip_rows:
                               type: integer
                               minimum: 0
                               maximum: 1000000
-                              description: Lines to skip at the top of a CSV file, such as a title.
+                              description: Lines to skip at the top of a CSV file or a sheet.
                             decimal_mark:
                               type: string
                               enum:

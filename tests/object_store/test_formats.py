@@ -59,9 +59,8 @@ def test_csv_as_people_save_it(content, options):
 @pytest.mark.parametrize(
     ("content", "name", "advice"),
     [
-        ("Orders in May\n\n" + CLEAN, "a.csv", "skip_rows: 2"),
-        ("Orders in May,,,\n" + CLEAN, "a.csv", "skip_rows: 1"),
-        (CLEAN.encode("utf-16"), "a.csv", "`encoding`"),
+        ("Orders, May\n\n" + CLEAN, "a.csv", "skip_rows: 2"),
+        ("Orders,May,,\n" + CLEAN, "a.csv", "skip_rows: 1"),
         (CLEAN.encode("cp1252"), "a.csv", "`encoding`"),
         ("a,b;c\n1,2;3\n", "a.csv", "`delimiter`"),
         ("a;b\n1,234;x\n", "a.csv", "`decimal_mark` or `schema`"),

@@ -9,11 +9,19 @@ from flowgen.api import Checking, Finding, ProcessorConfig, check_schema
 from flowgen.errors import PermanentError, did_you_mean
 from flowgen.settings import PER_EVENT, Settings, Templated, option, required
 from flowgen.tasks.object_store import client_options, locations
-from flowgen.tasks.object_store.format_options import FormatOptions
+from flowgen.tasks.object_store.format_options import READ_OPTIONS, XLSX_IS_ONLY_READ, FormatOptions
 
 TIME_PARTITIONS = {"EventDate": "year=%Y/month=%m/day=%d", "EventHour": "hour=%H"}
 _ONLY_FOR = {
-    "read": ("delete_after_read", "if_missing", "skip_rows", "encoding", "decimal_mark", "infer_types_from"),
+    "read": (
+        "delete_after_read",
+        "if_missing",
+        "skip_rows",
+        "encoding",
+        "decimal_mark",
+        "infer_types_from",
+        *READ_OPTIONS,
+    ),
     "write": ("hive_partition_options", "file_name", "add_extension"),
     "list": ("recursive",),
     "move": ("source", "source_files", "destination", "overwrite"),
@@ -91,4 +99,6 @@ class ObjectStoreConfig(FormatOptions, _Operation):
                 yield Finding(message, ("hive_partition_options",), warning=True)
         if self.operation == "write" and (problem := self.compression_problem(self.format)):
             yield Finding(problem, ("compression",))
+        if self.operation == "write" and self.format == "xlsx":
+            yield Finding(XLSX_IS_ONLY_READ, ("format",))
         yield from check_schema(self.row_schema, checking, as_table=self.format not in ("auto", "avro"))

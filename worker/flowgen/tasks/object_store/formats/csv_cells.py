@@ -6,85 +6,174 @@ inside quotes or not. pyarrow hands that row back, which tells us exactly where 
 """
 
 import functools
+import itertools
+import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
 import pyarrow
-import pyarrow.compute
+import pyarrow.compute as compute
 import pyarrow.csv
 
 from flowgen.errors import PermanentError
+from flowgen.tasks.object_store.format_options import FormatOptions
+from flowgen.tasks.object_store.formats.csv_dialect import count_lines
 from flowgen.tasks.object_store.formats.csv_layout import Layout
-from flowgen.tasks.object_store.formats.source import MAX_ROW_CHARACTERS, MIB
+from flowgen.tasks.object_store.formats.source import MAX_ROW_CHARACTERS, MIB, excerpt, whole_lines
+from flowgen.tasks.object_store.formats.text_tables import Cells
 
 BLOCK_CHARACTERS = MIB
+_NO_QUOTES = "If quotes are ordinary characters in this file, set `quote: none`"
+_BACKSLASHES = "If a backslash escapes the quotes in a cell, set `escape: backslash`"
 
 
-def blocks(text: TextIO, layout: Layout) -> Iterator[pyarrow.RecordBatch]:
+def blocks(text: TextIO, layout: Layout, options: FormatOptions) -> Iterator[Cells]:
     """The rows that are not blank, the header among them. An empty cell is null."""
-    splitter, rest = _Splitter(layout), layout.start
+    splitter, rest, line = _Splitter(layout, options), layout.start, layout.line
     while True:
-        more = text.read(max(BLOCK_CHARACTERS, len(rest)))
-        table, rest = splitter.split(rest, more or "\n")
-        for block in table.to_batches():
-            if (block := _without_blank_rows(block)).num_rows:
-                yield block
+        more = layout.dialect.prepared(whole_lines(text, max(BLOCK_CHARACTERS, len(rest))))
+        block = rest + (more or "\n")
+        cells, rest = splitter.split(block, line)
+        block = block[: len(block) - len(rest)]
+        if cells.num_rows:
+            yield Cells(cells, functools.partial(splitter.place, block, line), layout.dialect.delimiter)
+        line += count_lines(block)
         if rest and not more:
-            raise PermanentError(f"a quote is never closed in the row that starts {excerpt(rest)}")
+            raise PermanentError(
+                f"line {line}: a quote is never closed in the row that starts {excerpt(rest)}, so the file may be cut "
+                f"short. {splitter.quote_advice(rest)}"
+            )
         if len(rest) > MAX_ROW_CHARACTERS:
             raise PermanentError(
-                f"the row that starts {excerpt(rest)} is over the limit of {MAX_ROW_CHARACTERS // MIB} MiB, "
-                "or has a quote that is never closed"
+                f"line {line}: the row that starts {excerpt(rest)} is over the limit of {MAX_ROW_CHARACTERS // MIB} "
+                "MiB, or has a quote that is never closed"
             )
         if not more:
             return
 
 
-def excerpt(text: str) -> str:
-    return repr(text[:40]) + ("..." if len(text) > 40 else "")
-
-
 class _Splitter:
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._ending = '\0"' + layout.delimiter * layout.width
+    def __init__(self, layout: Layout, options: FormatOptions) -> None:
+        self._dialect = dialect = layout.dialect
+        self._width = layout.width
+        self._ragged = options.ragged_rows
+        self._ending = "\0" + dialect.quote + dialect.delimiter * layout.width
         self._names = [str(position) for position in range(layout.width)]
-        self._as_text = pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(self._names, pyarrow.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-            check_utf8=False,
+        # Files with tabs or bars often have no quoting, unless their header shows it.
+        self._quotes_in_doubt = (
+            dialect.delimiter in "\t|" and options.has_header and not options.quote and not layout.start.startswith('"')
         )
 
-    def split(self, rest: str, more: str) -> tuple[pyarrow.Table, str]:
+    def split(self, text: str, line: int) -> tuple[pyarrow.RecordBatch, str]:
         """The whole rows, and the text of the unfinished one."""
-        delimiter = self._layout.delimiter
-        misfits: list[Any] = []
+        if (position := self._dialect.misquoted(text)) is not None:
+            cell = text[position:]
+            raise PermanentError(
+                f"line {line + count_lines(text[:position])}: the cell that starts {excerpt(cell)} goes on after its "
+                f"closing quote. {self.quote_advice(cell)}"
+            )
+        cells, misfits = self._parse(text)
+        rest = misfits[-1].removesuffix(self._ending)
+        if len(misfits) > 1:
+            cells, _ = self._parse("".join(self._fitted(text[: len(text) - len(rest)], line)))
+        if self._quotes_in_doubt and '"' in text:
+            self._refuse_swallowed_rows(cells, text, line)
+        return cells, rest
+
+    def place(self, text: str, line: int, index: int) -> str:
+        starts = (
+            before
+            for before, row, cells in self._dialect.rows(text)
+            if not self._dialect.is_blank(row) or (len(cells) == self._width and any(cells))
+        )
+        return f"line {line + next(itertools.islice(starts, index, None))}"
+
+    def quote_advice(self, text: str) -> str:
+        return _BACKSLASHES if self._has_escapes(text.partition("\n")[0]) else _NO_QUOTES
+
+    def _has_escapes(self, row: str) -> bool:
+        return bool(self._dialect.quote) and not self._dialect.escape and "\\" + self._dialect.quote in row
+
+    def _parse(self, text: str) -> tuple[pyarrow.RecordBatch, list[str]]:
+        """The rows that fit, and the text of the first and of the last that do not."""
+        dialect = self._dialect
+        misfits: list[str] = []
 
         def note(row: Any) -> str:
-            if len(misfits) < 2 and row.text.strip(delimiter + " \t"):
-                misfits.append(row)
+            if not dialect.is_blank(row.text):
+                misfits[1:] = [row.text]
             return "skip"
 
         # The line break keeps pyarrow from taking a first character for a byte-order mark.
-        content = "".join(("\n", rest, more, self._ending)).encode()
+        content = "".join(("\n", text, self._ending)).encode()
         table = pyarrow.csv.read_csv(
             pyarrow.BufferReader(content),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=self._names),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=note),
-            self._as_text,
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.delimiter,
+                quote_char=dialect.quote or False,
+                escape_char=dialect.escape or False,
+                newlines_in_values=True,
+                invalid_row_handler=note,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(self._names, pyarrow.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+                check_utf8=False,
+            ),
         )
-        row = misfits[0]
-        if len(misfits) > 1:
+        columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        cells = _without_blank_rows(pyarrow.RecordBatch.from_arrays(columns, self._names))
+        if dialect.quote and dialect.quote * 2 in text:
+            cells = pyarrow.RecordBatch.from_arrays([_empty_as_null(column) for column in cells.columns], self._names)
+        return cells, misfits
+
+    def _fitted(self, text: str, line: int) -> Iterator[str]:
+        delimiter = self._dialect.delimiter
+        for before, row, cells in self._dialect.rows(text):
+            surplus = len(cells) - self._width
+            if not surplus or self._dialect.is_blank(row):
+                yield row
+                continue
+            row = row.rstrip("\r\n")
+            mendable = row.endswith(delimiter * surplus)
+            if mendable and self._ragged:
+                yield row.removesuffix(delimiter * surplus) + delimiter * -surplus + "\n"
+                continue
+            if self._has_escapes(row):
+                advice = _BACKSLASHES
+            elif surplus < 0:
+                advice = "If the file is not cut short, `ragged_rows: true` reads the missing cells as null"
+            elif mendable:
+                advice = f"If it only ends in a spare {delimiter!r}, set `ragged_rows: true`"
+            else:
+                advice = f"A cell that holds {delimiter!r} needs quotes. If that is not the delimiter, set `delimiter`"
             raise PermanentError(
-                f"the row that starts {excerpt(row.text)} has {row.actual_columns} fields, but the first row has "
-                f"{row.expected_columns}. If fields are not separated by {delimiter!r}, set `delimiter`; if the table "
-                "starts further down, set `skip_rows`"
+                f"line {line + before}: the row that starts {excerpt(row)} has {len(cells)} fields, but the table has "
+                f"{self._width}. {advice}"
             )
-        return table, row.text.removesuffix(self._ending)
+
+    def _refuse_swallowed_rows(self, cells: pyarrow.RecordBatch, text: str, line: int) -> None:
+        """Two stray quotes in a column make one cell of all the rows between them."""
+        delimiter = self._dialect.delimiter
+        for position, column in enumerate(cells.columns if self._width > 1 else ()):
+            for index in compute.indices_nonzero(compute.match_substring(column, delimiter)).to_pylist():
+                counts = [part.count(delimiter) for part in re.split(r"[\r\n]+", column[index].as_py())]
+                if counts == [self._width - 1 - position, *[self._width - 1] * (len(counts) - 2), position]:
+                    raise PermanentError(
+                        f"{self.place(text, line, index)}: a quoted cell holds what look like {len(counts)} rows. "
+                        f"{_NO_QUOTES}. If it is one cell, set `quote: '\"'`"
+                    )
 
 
 def _without_blank_rows(block: pyarrow.RecordBatch) -> pyarrow.RecordBatch:
     if not all(column.null_count for column in block.columns):
         return block
-    return block.filter(functools.reduce(pyarrow.compute.or_, (column.is_valid() for column in block.columns)))
+    return block.filter(functools.reduce(compute.or_, (column.is_valid() for column in block.columns)))
+
+
+def _empty_as_null(column: pyarrow.Array) -> pyarrow.Array:
+    empty = compute.equal(column, "")
+    return compute.if_else(empty, None, column) if empty.true_count else column

@@ -1,142 +1,64 @@
 """CSV in and out."""
 
-import itertools
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Generator, Iterator
+from typing import Any
 
 import pyarrow
+import pyarrow.compute as compute
 import pyarrow.csv
 import pyarrow.types as kinds
 
-from flowgen.errors import PermanentError
 from flowgen.events import arrow_view, json_codec
-from flowgen.events.rows import cast_batch
 from flowgen.tasks.object_store.format_options import FormatOptions
-from flowgen.tasks.object_store.formats import csv_cells, csv_layout
-from flowgen.tasks.object_store.formats.csv_types import Column, Survey, with_decimal_point
-from flowgen.tasks.object_store.formats.source import MIB, Opener, as_text
-
-# Types are settled on this much of the file, which is held meanwhile.
-SAMPLE_BYTES = 8 * MIB
-
-
-class _Block(NamedTuple):
-    cells: pyarrow.RecordBatch
-    delimiter: str
-    unnamed: frozenset[str]
+from flowgen.tasks.object_store.formats import csv_cells, csv_layout, text_tables
+from flowgen.tasks.object_store.formats.source import Opener, as_text
 
 
 def read(open_file: Opener, options: FormatOptions, schema: pyarrow.Schema | None) -> Iterator[pyarrow.RecordBatch]:
-    with closing(_blocks(open_file, options)) as blocks:
-        if schema is not None:
-            rows = 0
-            for block in blocks:
-                yield _cast(block.cells, schema, options, rows)
-                rows += block.cells.num_rows
-        elif options.infer_types_from == "whole_file":
-            columns = _settle(blocks, options)
-            with closing(_blocks(open_file, options)) as again:
-                yield from _convert(again, columns)
-        else:
-            sample = _sample(blocks)
-            columns = _settle(sample, options)
-            yield from _convert(itertools.chain((sample.pop(0) for _ in range(len(sample))), blocks), columns)
+    return text_tables.read(functools.partial(_cells, open_file, options), options, schema)
 
 
 def encode(batch: pyarrow.RecordBatch, options: FormatOptions) -> bytes:
+    delimiter = options.delimiter or ","
     flat = pyarrow.RecordBatch.from_arrays([_flat(column) for column in batch.columns], batch.schema.names)
+    # pyarrow quotes only text, though such a delimiter can be part of a number or a date.
+    quoting = "all_valid" if delimiter.isalnum() or delimiter in "+-." else "needed"
+    style = functools.partial(pyarrow.csv.WriteOptions, delimiter=delimiter, quoting_style=quoting)
     sink = pyarrow.BufferOutputStream()
-    pyarrow.csv.write_csv(
-        flat, sink, pyarrow.csv.WriteOptions(include_header=options.has_header, delimiter=options.delimiter or ",")
-    )
+    pyarrow.csv.write_csv(flat[:0], sink, style(include_header=options.has_header))
+    # Readers skip a row of nulls as blank, unless one of its cells is quoted. Text is where that does least harm.
+    quoted = next((index for index, column in enumerate(flat.columns) if kinds.is_string(column.type)), 0)
+    nulls = f'{delimiter * quoted}""{delimiter * (flat.num_columns - quoted - 1)}\n'.encode()
+    start = 0
+    for end in [*_null_rows(flat), flat.num_rows]:
+        if end > start:
+            pyarrow.csv.write_csv(flat[start:end], sink, style(include_header=False))
+        if end < flat.num_rows:
+            sink.write(nulls)
+        start = end + 1
     return bytes(sink.getvalue())
 
 
-def _blocks(open_file: Opener, options: FormatOptions) -> Generator[_Block, None, None]:
+def _cells(open_file: Opener, options: FormatOptions) -> Generator[text_tables.Cells, None, None]:
     with open_file() as file, as_text(file, options.encoding) as text:
-        layout = csv_layout.find(text, options)
-        if layout is None:
-            return
-        names: list[str] = []
-        unnamed = frozenset[str]()
-        for cells in csv_cells.blocks(text, layout):
-            if not names and options.has_header:
-                header = [column[0].as_py() for column in cells.columns]
-                names, cells = csv_layout.column_names(header), cells[1:]
-                unnamed = frozenset(name for name, given in zip(names, header, strict=True) if given is None)
-            names = names or csv_layout.column_names([None] * layout.width)
-            if cells.num_rows:
-                yield _Block(cells.rename_columns(names), layout.delimiter, unnamed)
+        if layout := csv_layout.find(text, options):
+            yield from csv_cells.blocks(text, layout, options)
 
 
-def _sample(blocks: Iterator[_Block]) -> list[_Block]:
-    sample, size = [], 0
-    for block in blocks:
-        sample.append(block)
-        size += block.cells.nbytes - 4 * block.cells.num_rows * (block.cells.num_columns - 1)  # less Arrow's offsets
-        if size >= SAMPLE_BYTES:
-            break
-    return sample
-
-
-def _settle(blocks: Iterable[_Block], options: FormatOptions) -> dict[str, Column]:
-    surveys: dict[str, Survey] = {}
-    unnamed = frozenset[str]()
-    for block in blocks:
-        if not surveys:
-            surveys = {name: Survey(name, block.delimiter, options.decimal_mark) for name in block.cells.schema.names}
-            unnamed = block.unnamed
-        for survey, column in zip(surveys.values(), block.cells.columns, strict=True):
-            survey.add(column)
-    # A column with neither a name nor a value is a spreadsheet's margin, and is left out.
-    return {
-        name: Column(pyarrow.null()) if survey.empty and name in unnamed else survey.column()
-        for name, survey in surveys.items()
-    }
-
-
-def _convert(blocks: Iterable[_Block], columns: dict[str, Column]) -> Iterator[pyarrow.RecordBatch]:
-    rows = 0
-    for block in blocks:
-        converted = {}
-        for (name, column), cells in zip(columns.items(), block.cells.columns, strict=True):
-            values = column.convert(cells)
-            if values is None:
-                index = column.first_misfit(cells)
-                raise PermanentError(
-                    f"column '{name}' starts as {column.type}, but row {rows + index + 1} holds "
-                    f"{csv_cells.excerpt(cells[index].as_py())}. Set `schema`, or `infer_types_from: whole_file`"
-                )
-            if not kinds.is_null(column.type):
-                converted[name] = values
-        rows += block.cells.num_rows
-        yield pyarrow.RecordBatch.from_pydict(converted)
-
-
-def _cast(
-    cells: pyarrow.RecordBatch, schema: pyarrow.Schema, options: FormatOptions, first_row: int
-) -> pyarrow.RecordBatch:
-    if not options.has_header:
-        if len(schema) != cells.num_columns:
-            raise PermanentError(f"it has {cells.num_columns} columns and no header, but `schema` has {len(schema)}")
-        cells = cells.rename_columns(schema.names)
-    columns = dict(zip(cells.schema.names, cells.columns, strict=True))
-    if columns.keys().isdisjoint(schema.names):
-        raise PermanentError("its header has none of the columns of `schema`. Check `has_header` and `skip_rows`")
-    for field in schema:
-        fractional = kinds.is_floating(field.type) or kinds.is_decimal(field.type)
-        if fractional and options.decimal_mark == "," and field.name in columns:
-            columns[field.name] = with_decimal_point(columns[field.name])
-            if columns[field.name] is None:
-                raise PermanentError(f"column '{field.name}' has a number with a point, but `decimal_mark` is a comma")
-    return cast_batch(pyarrow.RecordBatch.from_pydict(columns), schema, first_row=first_row)
+def _null_rows(batch: pyarrow.RecordBatch) -> list[int]:
+    if not all(column.null_count for column in batch.columns):
+        return []
+    nulls = functools.reduce(compute.and_, (column.is_null() for column in batch.columns))
+    return list(compute.indices_nonzero(nulls).to_pylist())
 
 
 def _flat(column: pyarrow.Array) -> pyarrow.Array:
     """What pyarrow cannot write, or spells its own way, is written as in JSON."""
-    plain = (kinds.is_integer, kinds.is_floating, kinds.is_decimal, kinds.is_boolean, kinds.is_string, kinds.is_date)
+    plain = (kinds.is_integer, kinds.is_floating, kinds.is_decimal, kinds.is_boolean, kinds.is_string)
     if any(is_kind(column.type) for is_kind in plain):
+        return column
+    if kinds.is_date(column.type) and _all_of_four_digits(column):
         return column
     rows = arrow_view.rows(pyarrow.RecordBatch.from_arrays([column], ["cell"]))
     return pyarrow.array([_cell_text(row["cell"]) for row in rows], pyarrow.string())
@@ -144,3 +66,9 @@ def _flat(column: pyarrow.Array) -> pyarrow.Array:
 
 def _cell_text(value: Any) -> str | None:
     return value if value is None or isinstance(value, str) else json_codec.dumps(value).decode()
+
+
+def _all_of_four_digits(dates: pyarrow.Array) -> bool:
+    """pyarrow writes "<value out of range>" in place of a date in a far year."""
+    lengths = compute.binary_length(dates.cast(pyarrow.string()))
+    return not compute.not_equal(lengths, len("2000-01-01")).true_count

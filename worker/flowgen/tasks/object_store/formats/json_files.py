@@ -13,8 +13,9 @@ from flowgen.tasks.object_store.formats.source import MAX_BATCH_BYTES, MAX_ROW_C
 
 
 def read_document(file: BinaryIO, options: FormatOptions) -> Iterator[Json]:
-    with as_text(io.BytesIO(whole(file, "JSON Lines files are read in batches")), options.encoding) as text:
-        document = start_of(text.read(), options.encoding).rstrip().encode()
+    advice = "save it as JSON Lines, which are read in batches"
+    with as_text(io.BytesIO(whole(file, options.max_unpacked_bytes, advice)), options.encoding) as text:
+        document = start_of(text.read()).rstrip().encode()
     if not document:
         return
     try:
@@ -35,7 +36,7 @@ def read_lines(file: BinaryIO, options: FormatOptions) -> Iterator[Json]:
             if len(line) > MAX_ROW_CHARACTERS:
                 raise PermanentError(f"line {number} is over the limit of {MAX_ROW_CHARACTERS // MIB} MiB")
             # Any line may have a mark, since files are joined with `cat`.
-            if not (value := start_of(line, options.encoding).strip().encode()):
+            if not (value := start_of(line).strip().encode()):
                 continue
             try:
                 json_codec.check(value)

@@ -1,7 +1,7 @@
 """Picks the reader for a file, and says which file an error is about."""
 
-import gzip
-import io
+import functools
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, cast
@@ -13,20 +13,17 @@ from flowgen.events import schemas
 from flowgen.events.payloads import Arrow, Bytes, Payload
 from flowgen.events.rows import cast_batch, to_arrow
 from flowgen.tasks.object_store.format_options import FormatOptions
-from flowgen.tasks.object_store.formats import avro_files, csv_files, json_files, parquet_files
-from flowgen.tasks.object_store.formats.source import MAX_BATCH_BYTES, Opener, Watched, watching, whole
-
-_EXTENSIONS = {
-    "parquet": "parquet",
-    "pq": "parquet",
-    "csv": "csv",
-    "tsv": "csv",
-    "json": "json",
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "avro": "avro",
-    "bin": "bytes",
-}
+from flowgen.tasks.object_store.formats import (
+    avro_files,
+    csv_files,
+    json_files,
+    names,
+    packing,
+    parquet_files,
+    signatures,
+    zip_files,
+)
+from flowgen.tasks.object_store.formats.source import MAX_BATCH_BYTES, MIB, Opener, Watched, buffered, watching, whole
 
 
 def read(
@@ -41,12 +38,19 @@ def read(
         with watching(store_failures):
             handle = open_file()
         with handle:
-            file = cast(BinaryIO, Watched(handle, store_failures))
-            yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if packed else file
+            yield cast(BinaryIO, Watched(handle, store_failures))
 
     try:
-        file_format, packed = _kind(name, options)
-        yield from _payloads(opened, file_format, options, schema)
+        kind = names.kind_of(name, options)
+        if kind.compression != "zip":
+            yield from _payloads(_unpacking(opened, kind, options, store_failures), kind, options, schema)
+            return
+        archive_name = name
+        with opened() as file, zip_files.archive(file) as archive:
+            for member, inner in zip_files.members(archive, kind, options):
+                name = f"{member.filename} in {archive_name}"
+                opener = cast(Opener, functools.partial(archive.open, member))
+                yield from _payloads(_unpacking(opener, inner, options, store_failures, True), inner, options, schema)
     except MemoryError:
         raise
     except Exception as error:  # each library has its own errors for damaged data, OSError among them
@@ -56,42 +60,59 @@ def read(
         raise PermanentError(f"cannot read {name}: {cause}") from None
 
 
-def _kind(name: str, options: FormatOptions) -> tuple[str, bool]:
-    """The format, and whether gzip is wrapped around it."""
-    extensions = name.lower().rpartition("/")[2].split(".")[1:]
-    named_gzip = extensions[-1:] in (["gz"], ["gzip"])
-    if named_gzip:
-        extensions.pop()
-    file_format = _EXTENSIONS.get("".join(extensions[-1:])) if options.format == "auto" else options.format
-    if file_format is None:
-        raise PermanentError("its extension names no format. Set `format` to csv, json, jsonl, parquet, avro or bytes")
-    # Parquet and Avro compress their own parts. orders.parquet.gzip is a common name for such a file.
-    if file_format == "parquet":
-        return file_format, False
-    if options.compression is None or file_format == "avro":
-        # With `format: bytes`, a file is copied as it is.
-        return file_format, named_gzip and options.format != "bytes"
-    if problem := options.compression_problem(file_format):
-        raise PermanentError(problem)
-    return file_format, options.compression == "gzip"
+def _unpacking(
+    opened: Opener, kind: names.Kind, options: FormatOptions, failures: list[Exception], in_archive: bool = False
+) -> Opener:
+    @contextmanager
+    def unpacked() -> Iterator[BinaryIO]:
+        with opened() as file:
+            if kind.compression and not (kind.format == "avro" and _is_plain_avro(file)):
+                file = packing.unpacked(file, kind.compression, options.max_unpacked_bytes)
+            if kind.format not in ("parquet", "xlsx") or not (kind.compression or in_archive):
+                yield file
+                return
+            # These readers jump about in a file, and each jump back would unpack it again from its start.
+            with watching(failures):
+                copy = tempfile.TemporaryFile()  # noqa: SIM115
+            with copy:
+                while part := file.read(MIB):
+                    with watching(failures):
+                        copy.write(part)
+                copy.seek(0)
+                yield copy
+
+    return unpacked
+
+
+def _is_plain_avro(file: BinaryIO) -> bool:
+    """orders.avro.zstd may be named after the codec of its blocks."""
+    head = file.read(signatures.LENGTH)
+    file.seek(0)
+    return signatures.kind_of(head) == "avro"
 
 
 def _payloads(
-    opened: Opener, file_format: str, options: FormatOptions, schema: pyarrow.Schema | None
+    opened: Opener, kind: names.Kind, options: FormatOptions, schema: pyarrow.Schema | None
 ) -> Iterator[Payload]:
+    if (file_format := kind.format) is None:
+        raise names.no_format(kind)
     if file_format == "csv":
         yield from map(Arrow, _in_batches(csv_files.read(opened, options, schema), options.batch_size))
         return
     with opened() as file:
         if file_format == "bytes":
-            yield Bytes(whole(file, "Use the `move` operation for a file that only changes place"))
+            yield Bytes(whole(file, options.max_unpacked_bytes, "use the `move` operation if it only changes place"))
+        elif file_format == "xlsx":
+            from flowgen.tasks.object_store.formats import xlsx_files  # openpyxl is slow to import
+
+            yield from map(Arrow, _in_batches(xlsx_files.read(file, options, schema), options.batch_size))
         elif file_format == "parquet":
             rows = 0
             for batch in _in_batches(parquet_files.read(file, options.batch_size), options.batch_size):
                 yield Arrow(batch if schema is None else cast_batch(batch, schema, first_row=rows))
                 rows += batch.num_rows
         elif file_format == "avro":
-            for record in avro_files.read(cast(BinaryIO, io.BufferedReader(cast(io.RawIOBase, file)))):
+            for record in avro_files.read(buffered(file)):
                 yield record if schema is None else Arrow(to_arrow(record, schema))
         else:
             reader = json_files.read_document if file_format == "json" else json_files.read_lines

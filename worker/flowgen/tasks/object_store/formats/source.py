@@ -1,11 +1,15 @@
 """The file that a reader takes its bytes or its text from."""
 
+import codecs
 import io
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import BinaryIO, TextIO
+from typing import BinaryIO, TextIO, cast
+
+import webencodings
 
 from flowgen.errors import PermanentError
+from flowgen.tasks.object_store.formats import signatures
 
 MIB = 1024 * 1024
 MAX_ROW_CHARACTERS = 32 * MIB
@@ -54,33 +58,74 @@ def watching(failures: list[Exception]) -> Iterator[None]:
         raise
 
 
-def whole(file: BinaryIO, advice: str) -> bytes:
+def whole(file: BinaryIO, limit: float | None, advice: str) -> bytes:
     """All of a file that becomes one event. Reading stops at the limit, however far a packed file would grow."""
+    limit = limit or MAX_WHOLE_BYTES
     content = io.BytesIO()
     while part := file.read(4 * MIB):
-        if content.tell() + len(part) > MAX_WHOLE_BYTES:
-            raise PermanentError(f"it is over {MAX_WHOLE_BYTES // MIB} MiB, the limit for one event. {advice}")
+        if content.tell() + len(part) > limit:
+            raise PermanentError(
+                f"it is over {size_text(limit)}, the limit for one event. Raise `max_unpacked_bytes`, or {advice}"
+            )
         content.write(part)
     return content.getvalue()
 
 
+def size_text(size: float) -> str:
+    units = (("GiB", 1024 * MIB), ("MiB", MIB), ("KiB", 1024), ("bytes", 1))
+    return next(f"{int(size) // unit:,} {name}" for name, unit in units if not size % unit)
+
+
+def buffered(file: BinaryIO) -> io.BufferedReader:
+    """A file whose first bytes can be looked at without a second request to the store."""
+    return io.BufferedReader(cast(io.RawIOBase, file))
+
+
 @contextmanager
 def as_text(file: BinaryIO, encoding: str) -> Iterator[TextIO]:
+    """A byte-order mark wins over `encoding`, and may stay in the text."""
+    content = buffered(file)
+    head = content.peek()[: signatures.LENGTH]
+    signatures.refuse_other_than(None, head)
+    codec = codecs.lookup(encoding)
+    if not codec.name.startswith("utf-32"):  # the web has no UTF-32, whose mark begins like that of UTF-16
+        codec = webencodings.decode(head[:3], webencodings.Encoding(encoding, codec), "ignore")[1].codec_info
+    if codec.name in ("utf-16", "utf-32") and head and not head.lstrip(b"\0").startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise PermanentError(f"it has no byte-order mark. Set `encoding: {_wide_encoding(head)}` if it was saved so")
+    # Text in a wider encoding is often valid in a narrower one, with NULs between its characters.
+    start = head.decode(codec.name, "ignore")[:4]
+    if "\0" in start:
+        raise PermanentError(f"it is not {codec.name} text. Set `encoding: {_wide_encoding(head)}` if it was saved so")
     try:
-        with io.TextIOWrapper(file, encoding, newline="") as text:
+        with io.TextIOWrapper(content, codec.name, newline="") as text:
             yield text
-    except UnicodeError:
-        raise not_text(encoding) from None
+    except UnicodeDecodeError as error:
+        raise _not_text(codec.name, error) from None
 
 
-def not_text(encoding: str) -> PermanentError:
-    return PermanentError(
-        f"it is not {encoding} text. Set `encoding` to the one that it was saved in, such as utf-16 or windows-1252"
-    )
+def _wide_encoding(head: bytes) -> str:
+    return ("utf-32" if bytes(2) in head[:4] else "utf-16") + ("-le" if head[0] else "-be")
 
 
-def start_of(text: str, encoding: str) -> str:
+def _not_text(encoding: str, error: UnicodeDecodeError) -> PermanentError:
+    if error.reason in ("unexpected end of data", "truncated data", "incomplete multibyte sequence"):
+        cause = f"it ends in the middle of a character, so it is cut short or is not {encoding} text"
+    else:
+        cause = f"it is not {encoding} text at {error.object[max(error.start - 20, 0) : error.end + 10]!r}"
+    if encoding.startswith(("utf-16", "utf-32")):
+        return PermanentError(cause)
+    example = "windows-1252" if encoding == "utf-8" else "utf-8"
+    return PermanentError(f"{cause}. If it was saved in another encoding, such as {example}, set `encoding`")
+
+
+def start_of(text: str) -> str:
     """The first text of a file, without its byte-order mark."""
-    if "\0" in text[:4]:  # UTF-16 or UTF-32 with no mark is valid UTF-8
-        raise not_text(encoding)
     return text.removeprefix(BYTE_ORDER_MARK)
+
+
+def whole_lines(text: TextIO, characters: int) -> str:
+    return text.read(characters) + text.readline(MAX_ROW_CHARACTERS + 1)
+
+
+def excerpt(text: str) -> str:
+    return repr(text[:40]) + ("..." if len(text) > 40 else "")

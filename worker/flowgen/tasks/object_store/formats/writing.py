@@ -1,6 +1,5 @@
 """Turns a payload into the content of a file. All that can go wrong with the data does so before a file is opened."""
 
-import gzip
 from dataclasses import dataclass
 
 import pyarrow
@@ -11,8 +10,8 @@ from flowgen.events import json_codec, schemas
 from flowgen.events.avro_codec import to_avro_records
 from flowgen.events.payloads import Arrow, Bytes, Json, Payload
 from flowgen.events.rows import rows_of, to_arrow
-from flowgen.tasks.object_store.format_options import FormatOptions
-from flowgen.tasks.object_store.formats import avro_files, csv_files
+from flowgen.tasks.object_store.format_options import XLSX_IS_ONLY_READ, FormatOptions
+from flowgen.tasks.object_store.formats import avro_files, csv_files, packing
 
 NATURAL = {"arrow": "parquet", "avro": "avro", "json": "json", "bytes": "bytes"}
 _MAGIC = {"parquet": b"PAR1", "avro": avro_files.MAGIC}
@@ -27,6 +26,8 @@ class Encoding:
 def plan_write(payload: Payload, options: FormatOptions, schema_text: str | None) -> Encoding | None:
     """None when the format holds rows, and the payload has none."""
     file_format = NATURAL[payload.format] if options.format == "auto" else options.format
+    if file_format == "xlsx":
+        raise PermanentError(XLSX_IS_ONLY_READ)
     if problem := options.compression_problem(file_format):
         raise PermanentError(problem)
     try:
@@ -36,9 +37,9 @@ def plan_write(payload: Payload, options: FormatOptions, schema_text: str | None
     if content is None:
         return None
     extension = "bin" if file_format == "bytes" else file_format
-    if options.compression == "gzip" and file_format not in _MAGIC:
-        # With no time in its header, a retry writes the same bytes.
-        return Encoding(f"{extension}.gz", gzip.compress(content, compresslevel=6, mtime=0))
+    if options.compression in packing.EXTENSIONS and file_format not in _MAGIC:
+        extension += f".{packing.EXTENSIONS[options.compression]}"
+        content = packing.pack(content, options.compression)
     return Encoding(extension, content)
 
 

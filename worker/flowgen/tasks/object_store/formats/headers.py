@@ -1,0 +1,96 @@
+"""Finds the header among the first rows of a CSV file or a sheet, and names the columns."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from flowgen.errors import PermanentError
+
+RECORDS_LOOKED_AT = 100
+_NUMBER_OR_DATE = re.compile(r"[-+($€£ ]*\d[-\d.,:/ TZ+%)€]*")
+
+
+class Record(NamedTuple):
+    """A row that is not blank."""
+
+    line: int  # counted from 1
+    cells: list[str]
+    text: str = ""  # as a CSV file has it
+
+    @property
+    def filled(self) -> int:
+        return sum(1 for cell in self.cells if cell.strip())
+
+    @property
+    def has_values(self) -> bool:
+        return any(_NUMBER_OR_DATE.fullmatch(cell.strip()) for cell in self.cells)
+
+
+def width_of(header: Record, rows: list[Record]) -> int | None:
+    """The fields in each of the rows, if they differ from the header's only by delimiters at the end of a line."""
+    widths = {len(row.cells) for row in rows} or {len(header.cells)}
+    if len(widths) > 1:
+        return None
+    width = widths.pop()
+    shared = min(width, len(header.cells))
+    return None if any(cell for record in (header, *rows) for cell in record.cells[shared:]) else width
+
+
+def first_of_table(records: list[Record], has_header: bool, unit: str = "line") -> int:
+    """The index of the record that the table starts with. Only titles of one cell are passed over unasked."""
+    top, rows = records[0], records[1:]
+    widths = Counter(len(record.cells) for record in records if len(record.cells) > 1)
+    width = widths.most_common(1)[0][0] if widths else 1
+    widest = max(record.filled for record in records)
+    # A spreadsheet pads a title with empty cells to the width of the table. It does not quote them.
+    padded = not top.cells[-1].strip() and not top.text.rstrip().endswith('"')
+    if len(top.cells) < width and not (has_header and width_of(top, rows)):
+        start = next(record for record in records if len(record.cells) == width)
+    elif has_header and padded and top.filled * 2 <= widest and widest > 1:
+        start = next(record for record in records if record.filled * 2 > widest)
+    else:
+        return 0
+    titles = next((index for index, record in enumerate(records) if record.filled > 1), 0)
+    if has_header and titles and _is_header(records[titles], records[titles + 1 :], records[titles - 1]):
+        return titles
+    skip = f"`skip_rows: {start.line - 1}`"
+    if has_header and start.has_values:
+        advice = (
+            f"To start at {unit} {start.line}, set {skip} and `has_header: false`; leave `has_header` out only if "
+            f"that {unit} holds the names of the columns"
+        )
+    else:
+        advice = f"If the table starts at {unit} {start.line}{', with its header' * has_header}, set {skip}"
+    if len(top.cells) >= width:
+        advice += f". If {unit} {top.line} is the header, set `skip_rows: {top.line - 1}`"
+    elif len(top.cells) == 1:
+        unused = next((mark for mark in "|;^~" if not any(mark in record.text for record in records)), "|")
+        advice += f'. If the file has one column, set `delimiter: "{unused}"`'
+    elif not has_header:
+        advice += f". If its rows differ in length, set `skip_rows: {top.line - 1}` and `ragged_rows: true`"
+    raise PermanentError(
+        f"{unit} {top.line} fills {top.filled} of the {len(start.cells)} columns of {unit} {start.line}. {advice}"
+    )
+
+
+def _is_header(header: Record, rows: list[Record], title: Record) -> bool:
+    if header.has_values or not width_of(header, rows) or any(row.filled > header.filled for row in rows):
+        return False
+    if header.line > title.line + 1 or len(title.cells) > 1 or any(row.has_values for row in rows):
+        return True
+    # "Smith, Ann" under "name" is more likely a cell that lacks its quotes.
+    return bool(rows) and not any(cell.startswith(" ") for cell in header.cells)
+
+
+def column_names(header: list[str | None]) -> list[str]:
+    """An empty name becomes `column_3`, and a repeated one `name_2`, so that no column hides another."""
+    written = [(name or "").strip() for name in header]
+    reserved, suffixes = set(written), Counter[str]()
+    names: dict[str, None] = {}
+    for position, given in enumerate(written, 1):
+        name = base = given or f"column_{position}"
+        while name in names or (name != given and name in reserved):
+            suffixes[base] += 1
+            name = f"{base}_{suffixes[base] + 1}"
+        names[name] = None
+    return list(names)
