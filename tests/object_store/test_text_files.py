@@ -176,3 +176,7 @@ def test_escapes_survive_the_ends_of_blocks():
     cells = [f'{n} \\"\n{"x" * (n % 997)}\\' for n in range(4000)]
     text = "n,cell\n" + "".join('1,"{}"\n'.format(re.sub(r'["\\]', r"\\\g<0>", cell)) for cell in cells)
     assert [row["cell"] for row in read(text, escape="backslash")] == cells
+
+
+def test_a_first_line_that_opens_no_document_gets_no_advice_to_read_one():
+    assert not advice_in(refusal("// orders\n" + LINES, "a.jsonl"))

@@ -42,7 +42,8 @@ def read_lines(file: BinaryIO, options: FormatOptions) -> Iterator[Json]:
                 json_codec.check(value)
             except json_codec.InvalidJson as error:
                 cause = str(error).replace("line 1, ", "")
-                advice = "" if number > 1 else ". If the file is one document, set `format: json`"
+                opens = number == 1 and value.startswith((b"[", b"{"))
+                advice = ". If the file is one document, set `format: json`" if opens else ""
                 raise PermanentError(f"line {number}: {cause}{advice}") from None
             values.append(value)
             size += len(value)
