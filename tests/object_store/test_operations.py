@@ -314,11 +314,11 @@ flow:
   tasks:
     - generate: {name: tick, count: 1}
     - object_store_read: {name: a, path: /data/a.csv, client_options: {aws_regoin: x}}
-    - object_store: {name: b, operation: write, path: "s3://lake/{{event.id}}", format: csv, compression: zstd}
+    - object_store: {name: b, operation: write, path: "s3://lake/{{event.id}}", format: csv, compression: brotli}
     - convert: {name: c, target_format: arrow, schema: '{"fields": [{"name": "n", "type": "int46"}]}'}
 """)
     printed = (result := flowgen("lint", tmp_path)).stdout + result.stderr
-    for part in ("Did you mean file:///data/a.csv?", "with 'operation: read'", "'aws_region'", "with zstd", "'int64'"):
+    for part in ("Did you mean file:///data/a.csv?", "with 'operation: read'", "'aws_region'", "with brotli", "'int64'"):
         assert part in printed
 
 
