@@ -158,6 +158,42 @@ async def test_avro_keeps_its_own_schema_bytes_have_no_length_and_an_id_may_be_i
     assert f"{target}-shop.Order" in registry.subjects
 
 
+async def copied(kafka, registry, values, schema, key=None, key_schema=None):
+    source, target = await kafka.topic(), await kafka.topic()
+    await kafka.send(source, values, key=key)
+    registry.add(f"{target}-value", schema)
+    settings = {"url": registry.url, "value": {"version": "latest"}, "key": {"schema": json.dumps(key_schema or "int")}}
+    write = produce(kafka, target, message_key="{{event.meta.key}}", schema_registry=settings)
+    async with running(with_letters(reading(kafka, source, registry, {"key": True}), write)) as flow:
+        await eventually(lambda: flow.stats("source").acked == len(values) or flow["letters"].data)
+        assert flow["letters"].data == []
+    return await kafka.records(target)
+
+
+async def test_records_of_one_shape_keep_their_names_in_a_union(kafka, registry):
+    created, deleted = record("shop.Created", id="long"), record("shop.Deleted", id="long")
+    union, alone = registry.add("a", [created, deleted]), registry.add("b", deleted)
+    nested = registry.add("c", record("shop.Log", last=["null", created, deleted]))
+    values = [framed(union, b"\2\6"), framed(alone, b"\6"), framed(nested, b"\4\6")]
+    evolved = [created, deleted, record("shop.Log", last=["shop.Created", "shop.Deleted"])]
+    copies = await copied(kafka, registry, values, evolved)
+    assert [each.value[5:] for each in copies] == [b"\2\6", b"\2\6", b"\4\2\6"]
+
+
+async def test_a_schema_with_the_slips_that_java_lets_pass_is_used(kafka, registry):
+    lax = record("Lax", label="string", price={"type": "bytes", "logicalType": "decimal"})
+    lax["fields"][0]["default"] = None
+    evolved = lax | {"fields": [*lax["fields"], {"name": "n", "type": "int", "default": 3}]}
+    (copy,) = await copied(kafka, registry, [framed(registry.add("a", lax), b"\2a\2\7")], evolved)
+    assert copy.value[5:] == b"\2a\2\7\6"
+
+
+async def test_a_key_of_bytes_that_are_also_text_stays_the_same(kafka, registry):
+    key = framed(registry.add("k", "bytes"), b"abcd")
+    (copy,) = await copied(kafka, registry, [count(registry.add("a", COUNT), 1)], COUNT, key, "bytes")
+    assert copy.key == key
+
+
 async def test_without_the_setting_framing_stays_bytes_and_convert_names_it(kafka):
     topic = await kafka.topic()
     await kafka.send(topic, [count(7, 42)])
@@ -178,6 +214,8 @@ async def test_a_record_that_cannot_be_decoded_fails_alone_and_its_letter_has_it
         framed(text, b'""'): "minLength",
         framed(registry.add("c", "message", "PROTOBUF"), b"\0"): "only Avro and JSON Schema",
         b"\0\0": "allow_unframed",
+        framed(2**31, b""): "allow_unframed",
+        b"\1" * 20: "allow_unframed",
         b'{"n":1}': "allow_unframed",
     }
     await kafka.send(topic, [each for n, value in enumerate(bad) for each in (value, count(avro, n))])

@@ -1,12 +1,13 @@
 """Any event's data as Avro. These functions block, so call them on a thread."""
 
+import functools
 import io
 from collections.abc import Iterator
 from typing import Any
 
 import fastavro
 
-from flowgen.events import avro_schema, avro_values, rows
+from flowgen.events import avro_schema, avro_values, avro_view, rows
 from flowgen.events.payloads import Avro, Payload
 from flowgen.events.values import Misfit
 
@@ -17,7 +18,9 @@ def to_avro_records(payload: Payload, schema_text: str | None, *, drop_extra: bo
     Unions are already resolved, in fastavro's tuple notation, and times are counts.
     """
     text = (schema_text or _own_schema(payload) or "").removeprefix("\ufeff")
-    if text and not _describes_a_row(text):
+    if text and (named := _named_records(payload, text)):
+        data = named
+    elif text and not _describes_a_row(text):
         data = (
             [rows.exact_value(payload)] if schema_text else [rows.exact_value(part) for part in rows.parts_of(payload)]
         )
@@ -50,6 +53,29 @@ def to_avro(payload: Payload, schema_text: str | None, *, drop_extra: bool = Fal
 def _own_schema(payload: Payload) -> str | None:
     schemas = {part.schema if isinstance(part, Avro) else None for part in rows.parts_of(payload)}
     return schemas.pop() if len(schemas) == 1 else None
+
+
+def _named_records(payload: Payload, text: str) -> list[Any] | None:
+    """Records of one shape differ only by name, so Avro data keeps its names where a union has several records."""
+    if not _has_rival_records(text) or not (isinstance(payload, Avro) or _describes_a_row(text)):
+        return None
+    parts = rows.parts_of(payload)
+    named = [avro_view.named_value(part.schema, part.datum) if isinstance(part, Avro) else None for part in parts]
+    return named if all(isinstance(each, dict) for each in named) else None
+
+
+@functools.lru_cache(maxsize=256)
+def _has_rival_records(text: str) -> bool:
+    schema = avro_schema.parse_avro_schema(text)
+
+    def within(node: Any) -> bool:
+        if isinstance(node, list):
+            return sum("fields" in schema.resolve(branch) for branch in node) > 1 or any(map(within, node))
+        if not isinstance(node, dict):
+            return False
+        return any(map(within, (*node.get("fields", ()), node["type"], node.get("items"), node.get("values"))))
+
+    return within(schema.root)
 
 
 def _describes_a_row(text: str) -> bool:

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from flowgen.events import avro_schema, values
+from flowgen.events.avro_view import NamedRecord
 from flowgen.events.values import Misfit, Temporal
 
 Fit = Callable[[Any], Any]
@@ -58,12 +59,15 @@ class _Compiler:
         ]
         steps = [leeway] if len(nodes) == 1 else [step for step in Leeway if step <= leeway]
         choices = [(name, self.fit(node, step)) for step in steps for name, node in zip(names, nodes, strict=True)]
+        by_name = dict(choices)  # each with the most leeway
 
         def fit_union(value: Any) -> Any:
             if value is None:
                 if nullable:
                     return None
                 raise values.null_refused()
+            if type(value) is NamedRecord and value.name in by_name:
+                return value.name, by_name[value.name](value)
             for name, fit in choices:
                 try:
                     return name, fit(value)

@@ -28,6 +28,12 @@ for _name, _time in TIMES.items():
     fastavro.read.LOGICAL_READERS[_name + _EXACT] = lambda count, *_, time=_time: Temporal(count, *time)
 
 
+class NamedRecord(dict[str, Any]):
+    """A record's fields, and the full name that tells it from the other records of a union."""
+
+    name: str
+
+
 def decode(schema: str, datum: bytes) -> Any:
     return _as_json(_read(schema, datum, exact=False))
 
@@ -35,6 +41,12 @@ def decode(schema: str, datum: bytes) -> Any:
 def exact_value(schema: str, datum: bytes) -> Any:
     """The datum with nothing lost: times are `Temporal`, and bytes and NaN stay."""
     return _read(schema, datum, exact=True)
+
+
+def named_value(schema: str, datum: bytes) -> Any:
+    """As `exact_value`, but the outermost record and those in unions are `NamedRecord`s."""
+    value, root = _read(schema, datum, exact=True, names=True), _reading_schema(schema, True)
+    return _with_names((root["name"], value) if isinstance(root, dict) and "fields" in root else value)
 
 
 def check(schema: str, datum: bytes) -> None:
@@ -48,9 +60,9 @@ def check(schema: str, datum: bytes) -> None:
         raise PermanentError(f"{len(datum) - stream.tell():,} bytes follow the Avro data")
 
 
-def _read(schema: str, datum: bytes, exact: bool) -> Any:
+def _read(schema: str, datum: bytes, exact: bool, names: bool = False) -> Any:
     try:
-        return fastavro.schemaless_reader(io.BytesIO(datum), _reading_schema(schema, exact), None)
+        return fastavro.schemaless_reader(io.BytesIO(datum), _reading_schema(schema, exact), None, names)
     except Exception as error:  # fastavro lets the errors of whatever it was reading through
         raise PermanentError(f"the Avro data does not match its schema: {describe(error)}") from None
 
@@ -72,6 +84,18 @@ def _without_time_types(schema: Any, exact: bool) -> Any:
             plain["logicalType"] = f"{logical}{_EXACT}"
         return plain
     return schema
+
+
+def _with_names(value: Any) -> Any:
+    if type(value) is tuple:
+        name, value = value
+        if isinstance(value, dict):
+            record = NamedRecord(_with_names(value))
+            record.name = name
+            return record
+    if isinstance(value, dict):
+        return {key: _with_names(item) for key, item in value.items()}
+    return [_with_names(item) for item in value] if isinstance(value, list) else value
 
 
 def _as_json(value: Any) -> Any:

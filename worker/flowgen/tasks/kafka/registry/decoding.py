@@ -10,6 +10,8 @@ from flowgen.tasks.kafka import binary, records
 from flowgen.tasks.kafka.registry.cache import Registry
 from flowgen.tasks.kafka.registry.config import ReadingRegistry
 
+_PREFIX_BYTES = 5
+
 
 class Decoder:
     def __init__(self, settings: ReadingRegistry, context: TaskContext) -> None:
@@ -31,7 +33,7 @@ class Decoder:
 
     def _read(self, part: str, content: bytes, meta: dict[str, Any]) -> Payload | None:
         header = binary.from_meta(meta["headers"].pop(records.SCHEMA_ID_HEADERS[part], None), "headers")
-        id, length = _id_in(content if header is None else header)
+        id = _number_in(content) if header is None else _guid_in(header) or _number_in(header)
         if id is None:
             if self._settings.allow_unframed:
                 return None
@@ -41,14 +43,18 @@ class Decoder:
         codec = self.registry.by_id(id).codec
         meta["schema_id" if part == "value" else "key_schema_id"] = id
         try:
-            return codec.read(content[length:] if header is None else content, self._settings.validate_json)
+            return codec.read(content[_PREFIX_BYTES:] if header is None else content, self._settings.validate_json)
         except PermanentError as error:
             raise PermanentError(f"the {part} does not fit schema id {id}: {error}") from None
 
 
-def _id_in(content: bytes) -> tuple[int | str | None, int]:
-    if len(content) >= 5 and content[0] == 0:
-        return int.from_bytes(content[1:5]), 5
-    if len(content) >= 17 and content[0] == 1:
-        return str(uuid.UUID(bytes=content[1:17])), 17
-    return None, 0
+def _number_in(content: bytes) -> int | None:
+    """Ids are Java ints. A registry has no route for a larger one, which would look like an outage."""
+    if len(content) < _PREFIX_BYTES or content[0] != 0:
+        return None
+    id = int.from_bytes(content[1:_PREFIX_BYTES], signed=True)
+    return id if id >= 0 else None
+
+
+def _guid_in(header: bytes) -> str | None:
+    return str(uuid.UUID(bytes=header[1:17])) if len(header) >= 17 and header[0] == 1 else None

@@ -44,6 +44,8 @@ class Framing:
         if template.optional_text(event) is None:
             return None
         key = template.value(event)
+        if isinstance(key, str) and self.key.schema_for(topic).codec.is_bytes:
+            return self.key.encode(topic, Bytes(key.encode()))  # as JSON, the text would be taken for base64
         content = binary.from_meta(key, template.field) if binary.is_tagged(key) else None
         return self.key.encode(topic, Json(key) if content is None else Bytes(content))
 

@@ -38,6 +38,7 @@ class Line:
         if self._moving is not None:
             self._moving.cancel()
             await asyncio.wait([self._moving])
+        self._context.is_held_up = False
 
     async def _move(self) -> None:
         while self._waiting:

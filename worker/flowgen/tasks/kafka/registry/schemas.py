@@ -17,20 +17,21 @@ _REGISTRYS_DRAFT = "http://json-schema.org/draft-07/schema#"
 
 class AvroCodec:
     def __init__(self, text: str, references: Mapping[str, str]) -> None:
+        text, references = _tolerated(text), {name: _tolerated(each) for name, each in references.items()}
         self._text = _self_contained(text, references) if references else text
         root = avro_schema.parse_avro_schema(self._text).root
         self.name: str | None = root.get("name") if isinstance(root, dict) else None
         # Confluent's serializers write such a value with no length before it.
-        self._is_bytes = (root.get("type") if isinstance(root, dict) else root) == "bytes"
+        self.is_bytes = (root.get("type") if isinstance(root, dict) else root) == "bytes"
 
     def read(self, body: bytes, validate: bool) -> Payload:
-        if self._is_bytes:
+        if self.is_bytes:
             return Bytes(body)
         avro_view.check(self._text, body)
         return Avro(self._text, body)
 
     def write(self, payload: Payload) -> bytes:
-        if self._is_bytes and isinstance(payload, Bytes):
+        if self.is_bytes and isinstance(payload, Bytes):
             return payload.content
         if isinstance(payload, Text):
             payload = Json(payload.view())
@@ -39,10 +40,12 @@ class AvroCodec:
             rows = "several rows" if datums else "no row"
             raise PermanentError(f"a record holds one row, and the data has {rows}; put an iterate task before this")
         datum = datums[0].datum
-        return _without_length(datum) if self._is_bytes else datum
+        return _without_length(datum) if self.is_bytes else datum
 
 
 class JsonCodec:
+    is_bytes = False
+
     def __init__(self, text: str, references: Mapping[str, str]) -> None:
         document = _json_schema(text)
         self.name: str | None = document.get("title")
@@ -82,6 +85,37 @@ def _json_schema(text: str) -> dict[str, Any]:
 
 def _without_length(datum: bytes) -> bytes:
     return datum[next(index for index, byte in enumerate(datum) if byte < 0x80) + 1 :]
+
+
+def _tolerated(text: str) -> str:
+    """Drops what a registry and Java's readers let pass: a default of the wrong type, a decimal with no precision."""
+
+    def mended(node: Any) -> Any:
+        if isinstance(node, list):
+            return [mended(each) for each in node]
+        if not isinstance(node, dict):
+            return node
+        node = node | {key: mended(node[key]) for key in ("type", "fields", "items", "values") if key in node}
+        if node.get("logicalType") == "decimal" and "precision" not in node:
+            del node["logicalType"]
+        if "default" in node and "symbols" not in node and _has_unfit_default(node):
+            del node["default"]
+        return node
+
+    try:
+        document = json_codec.loads(text.encode())
+    except PermanentError:
+        return text  # the parser says what is wrong
+    tolerated = mended(document)
+    return text if tolerated == document else json_codec.dumps(tolerated).decode()
+
+
+def _has_unfit_default(field: dict[str, Any]) -> bool:
+    try:
+        fastavro.parse_schema({"type": "record", "name": "_", "fields": [field]})
+    except Exception as error:  # the field may also use a type from elsewhere in its schema
+        return str(error).startswith("Default value")
+    return False
 
 
 def _self_contained(text: str, references: Mapping[str, str]) -> str:
