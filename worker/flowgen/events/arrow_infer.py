@@ -64,6 +64,10 @@ def _type(column: Column, declared: pyarrow.DataType, path: str) -> pyarrow.Data
     if found == {list} and (unknown or kinds.is_list(declared)):
         item = pyarrow.field("item", _UNKNOWN) if unknown else declared.value_field
         return pyarrow.list_(item.with_type(_type(_items(cells, rows), item.type, f"{path}[]")))
+    # Joining batches gives the finest of their units, but nanoseconds end in the year 2262.
+    in_nanos = found == {Temporal} and kinds.is_timestamp(declared) and declared.unit == "ns"
+    if in_nanos and any(abs(cell.count) * values.NANOS[cell.unit] > 2**63 for cell in cells):
+        return pyarrow.timestamp("us", declared.tz)
     if not unknown or not found:
         return declared
     if found <= {int, float, Decimal}:

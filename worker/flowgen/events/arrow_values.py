@@ -25,7 +25,7 @@ def exact_cells(column: pyarrow.Array) -> list[Any]:
 
 def _exact_leaves(column: pyarrow.Array) -> list[Any]:
     if not (time := time_of(column.type)):
-        return list(column.to_pylist())
+        return arrow_view.plain_leaves(column)
     counts = column.view(pyarrow.int32() if column.type.bit_width == 32 else pyarrow.int64()).to_pylist()
     zone = getattr(column.type, "tz", None)
     return [None if count is None else Temporal(count, *time, zone) for count in counts]

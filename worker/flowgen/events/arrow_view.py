@@ -1,15 +1,17 @@
 """The JSON view of an Arrow batch: an array of row objects, with times as ISO text and binary as base64."""
 
 import base64
+import bisect
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import pyarrow
 import pyarrow.compute
 import pyarrow.types as kinds
 
-from flowgen.events.values import Temporal, iso
+from flowgen.errors import PermanentError
+from flowgen.events.values import Misfit, Temporal, iso, shortest
 
 Leaves = Callable[[pyarrow.Array], list[Any]]
 
@@ -19,18 +21,49 @@ def _json_leaves(column: pyarrow.Array) -> list[Any]:
     if kinds.is_timestamp(kind):
         return _timestamps(column)
     if kinds.is_date(kind) or kinds.is_time(kind):
-        return list(column.cast(pyarrow.string()).to_pylist())
+        return _texts(column)
     if kinds.is_duration(kind):
         counts = column.view(pyarrow.int64()).to_pylist()
         return [None if count is None else iso(Temporal(count, "duration", kind.unit)) for count in counts]
-    leaves: list[Any] = column.to_pylist()
+    leaves = plain_leaves(column)
     if kinds.is_integer(kind) or kinds.is_string(kind) or kinds.is_boolean(kind) or kinds.is_decimal(kind):
         return leaves
     return [_scalar(leaf) for leaf in leaves]
 
 
+def plain_leaves(column: pyarrow.Array) -> list[Any]:
+    if kinds.is_floating(column.type) and (bits := column.type.bit_width) < 64:
+        return [leaf and shortest(leaf, bits) for leaf in column.cast(pyarrow.float64()).to_pylist()]
+    return list(column.to_pylist())
+
+
 def rows(batch: pyarrow.RecordBatch, leaves: Leaves = _json_leaves) -> list[dict[str, Any]]:
     """`leaves` reads the columns that have no columns inside them."""
+    try:
+        return _rows(batch, leaves)
+    except Misfit:
+        raise located(batch, lambda part: _rows(part, leaves), Misfit) from None
+
+
+def located(batch: pyarrow.RecordBatch, work: Callable[[pyarrow.RecordBatch], object], failure: Any) -> PermanentError:
+    """Narrows work that fails with `failure` on a whole batch down to one cell."""
+
+    def error_of(part: pyarrow.RecordBatch) -> Exception | None:
+        try:
+            work(part)
+        except failure as error:
+            return cast(Exception, error)
+        return None
+
+    for index, name in enumerate(batch.schema.names):
+        column = batch.select([index])
+        if error := error_of(column):
+            row = bisect.bisect(range(len(column)), False, key=lambda last: bool(error_of(column[: last + 1])))
+            return Misfit(str(error), name).in_row(row)
+    return PermanentError(str(error_of(batch)))
+
+
+def _rows(batch: pyarrow.RecordBatch, leaves: Leaves) -> list[dict[str, Any]]:
     names = batch.schema.names
     columns = [cells(column, leaves) for column in batch.columns]
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
@@ -41,7 +74,7 @@ def cells(column: pyarrow.Array, leaves: Leaves) -> list[Any]:
     if kinds.is_dictionary(kind):
         return cells(column.dictionary_decode(), leaves)
     if kinds.is_struct(kind):
-        fields = rows(pyarrow.RecordBatch.from_arrays(column.flatten(), [field.name for field in kind]), leaves)
+        fields = _rows(pyarrow.RecordBatch.from_arrays(column.flatten(), [field.name for field in kind]), leaves)
         valid = column.is_valid().to_pylist()
         return [row if present else None for row, present in zip(fields or [{}] * len(valid), valid, strict=True)]
     if kinds.is_map(kind):
@@ -64,8 +97,16 @@ def is_list(kind: pyarrow.DataType) -> bool:
 def _timestamps(column: pyarrow.Array) -> list[str | None]:
     # Through text, since Python's datetime would drop nanoseconds.
     suffix = "Z" if column.type.tz else ""
-    texts = column.cast(pyarrow.timestamp(column.type.unit)).cast(pyarrow.string()).to_pylist()
+    texts = _texts(column.cast(pyarrow.timestamp(column.type.unit)))
     return [text and _without_trailing_zeros(text.replace(" ", "T")) + suffix for text in texts]
+
+
+def _texts(column: pyarrow.Array) -> list[Any]:
+    texts = column.cast(pyarrow.string())
+    # pyarrow writes "<value out of range: ...>" in place of such a time.
+    if pyarrow.compute.any(pyarrow.compute.starts_with(texts, "<")).as_py():
+        raise Misfit("a time outside the years -32767 to 32767 has no text form")
+    return list(texts.to_pylist())
 
 
 def _without_trailing_zeros(text: str) -> str:

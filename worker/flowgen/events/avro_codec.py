@@ -12,7 +12,9 @@ from flowgen.events.payloads import Avro, Payload
 from flowgen.events.values import Misfit
 
 
-def to_avro_records(payload: Payload, schema_text: str | None, *, drop_extra: bool = False) -> tuple[str, list[Any]]:
+def to_avro_records(
+    payload: Payload, schema_text: str | None, *, drop_extra: bool = False, keep_names: bool = False
+) -> tuple[str, list[Any]]:
     """The schema, and one record for each row, ready for fastavro's writers.
 
     Unions are already resolved, in fastavro's tuple notation, and times are counts.
@@ -26,7 +28,7 @@ def to_avro_records(payload: Payload, schema_text: str | None, *, drop_extra: bo
         )
     else:
         data = rows.exact_rows(payload)
-    text = text or avro_schema.avro_schema_of(rows.schema_of(payload, data))
+    text = text or avro_schema.avro_schema_of(rows.schema_of(payload, data), keep_names)
     fit = avro_values.fitter(text, drop_extra)
     records: list[Any] = []
     try:

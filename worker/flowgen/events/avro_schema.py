@@ -12,7 +12,7 @@ import pyarrow.types as kinds
 
 from flowgen.errors import PermanentError, describe
 from flowgen.events import arrow_infer, arrow_values, arrow_view, json_codec
-from flowgen.events.avro_view import TIMES
+from flowgen.events.avro_view import ORIGINAL_NAME, TIMES, column_name
 
 _PRIMITIVES = {
     "null": pyarrow.null(),
@@ -25,6 +25,7 @@ _PRIMITIVES = {
     "enum": pyarrow.string(),
     "bytes": pyarrow.binary(),
 }
+_LAST_LATIN = "\u024f"
 _UNIT_NAMES = {"s": "millis", "ms": "millis", "us": "micros", "ns": "nanos"}
 
 
@@ -54,9 +55,10 @@ def parse_avro_schema(text: str) -> AvroSchema:
     except Exception as error:  # fastavro trips over a malformed schema in many ways
         raise PermanentError(f"not a valid Avro schema: {describe(error)}") from None
     for name, node in named.items():
-        fields = [field["name"] for field in node.get("fields", ())]
-        if not all(isinstance(field, str) for field in fields) or len(set(fields)) < len(fields):
-            raise PermanentError(f"not a valid Avro schema: each field of '{name}' needs a name of its own")
+        fields = node.get("fields", ())
+        for names in ([field["name"] for field in fields], list(map(column_name, fields))):
+            if not all(isinstance(field, str) for field in names) or len(set(names)) < len(names):
+                raise PermanentError(f"not a valid Avro schema: each field of '{name}' needs a name of its own")
     return AvroSchema(root, named)
 
 
@@ -69,6 +71,13 @@ def is_decimal(node: dict[str, Any]) -> bool:
 
 
 def avro_name(key: str) -> str:
+    """Underscores would leave nothing of a name in another script than Latin, so its letters become their codes."""
+    if not re.search("[A-Za-z]", key) or any(letter.isalpha() and letter > _LAST_LATIN for letter in key):
+        key = re.sub(r"[^\x00-\x7f]", lambda match: f"_x{ord(match[0]):04X}", key)
+    return underscored(key)
+
+
+def underscored(key: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]|^(?=[0-9]|$)", "_", key)
 
 
@@ -103,7 +112,7 @@ def _arrow_type(node: Any, schema: AvroSchema, inside: tuple[str, ...]) -> pyarr
             if node["name"] in inside or not node["fields"]:
                 return pyarrow.null()
             inside = (*inside, node["name"])
-            return pyarrow.struct([_arrow_field(it["name"], it["type"], schema, inside) for it in node["fields"]])
+            return pyarrow.struct([_arrow_field(column_name(it), it["type"], schema, inside) for it in node["fields"]])
         case "array":
             return pyarrow.list_(_arrow_field("item", node["items"], schema, inside))
         case "map":
@@ -113,13 +122,18 @@ def _arrow_type(node: Any, schema: AvroSchema, inside: tuple[str, ...]) -> pyarr
     return _PRIMITIVES[node["type"]]
 
 
-def avro_schema_of(schema: pyarrow.Schema) -> str:
-    names = (f"Row{number or ''}" for number in itertools.count())
-    return json_codec.dumps(_record(schema, names)).decode()
+def avro_schema_of(schema: pyarrow.Schema, keep_names: bool = False) -> str:
+    """A name that is not ASCII reads back as it was. With `keep_names`, so does one such as `order-id`."""
+    return json_codec.dumps(_record(schema, _Naming(itertools.count(), keep_names))).decode()
 
 
-def _record(fields: Iterable[pyarrow.Field], names: Iterator[str]) -> dict[str, Any]:
-    record_name = next(names)
+class _Naming(NamedTuple):
+    numbers: Iterator[int]
+    keep_all: bool
+
+
+def _record(fields: Iterable[pyarrow.Field], names: _Naming) -> dict[str, Any]:
+    record_name = f"Row{next(names.numbers) or ''}"
     originals: dict[str, str] = {}
     specs = []
     for field in fields:
@@ -127,16 +141,19 @@ def _record(fields: Iterable[pyarrow.Field], names: Iterator[str]) -> dict[str, 
         if name in originals:
             raise PermanentError(f"columns '{originals[name]}' and '{field.name}' would both be '{name}' in Avro")
         originals[name] = field.name
-        specs.append({"name": name, "type": _avro_field(field, names), **({"default": None} if field.nullable else {})})
+        spec = {"name": name, "type": _avro_field(field, names), **({"default": None} if field.nullable else {})}
+        if name != field.name and (names.keep_all or not field.name.isascii()):
+            spec[ORIGINAL_NAME] = field.name
+        specs.append(spec)
     return {"type": "record", "name": record_name, "fields": specs}
 
 
-def _avro_field(field: pyarrow.Field, names: Iterator[str]) -> Any:
+def _avro_field(field: pyarrow.Field, names: _Naming) -> Any:
     node = _avro_type(field.type, field.name, names)
     return ["null", node] if field.nullable and node != "null" else node
 
 
-def _avro_type(kind: pyarrow.DataType, column: str, names: Iterator[str]) -> Any:
+def _avro_type(kind: pyarrow.DataType, column: str, names: _Naming) -> Any:
     if kinds.is_dictionary(kind):
         return _avro_type(kind.value_type, column, names)
     if kinds.is_uint64(kind):
@@ -159,7 +176,8 @@ def _avro_type(kind: pyarrow.DataType, column: str, names: Iterator[str]) -> Any
     if kinds.is_floating(kind):
         return "double" if kinds.is_float64(kind) else "float"
     if kinds.is_decimal(kind):
-        return {"type": "bytes", "logicalType": "decimal", "precision": kind.precision, "scale": kind.scale}
+        precision = max(kind.precision - min(kind.scale, 0), kind.scale)  # Avro's scale is from 0 to the precision
+        return {"type": "bytes", "logicalType": "decimal", "precision": precision, "scale": max(kind.scale, 0)}
     if arrow_values.is_text(kind) or arrow_values.is_bytes(kind):
         return "string" if arrow_values.is_text(kind) else "bytes"
     if kinds.is_struct(kind):

@@ -9,6 +9,7 @@ from typing import Any
 
 from flowgen.events import avro_schema, values
 from flowgen.events.avro_view import NamedRecord
+from flowgen.events.avro_view import column_name
 from flowgen.events.values import Misfit, Temporal
 
 Fit = Callable[[Any], Any]
@@ -80,6 +81,8 @@ class _Compiler:
 
     def _record(self, node: dict[str, Any], leeway: Leeway) -> Fit:
         fits: dict[str, Fit] = {}
+        columns = {field["name"]: column_name(field) for field in node["fields"]}
+        names = {name: name for name in columns} | {column: name for name, column in columns.items()}
         defaults = {field["name"]: self._default(field) for field in node["fields"] if "default" in field}
 
         def fit_record(value: Any) -> dict[str, Any]:
@@ -88,8 +91,8 @@ class _Compiler:
             if value.keys() != fits.keys():
                 if leeway is Leeway.NONE:
                     raise Misfit("the fields differ")
-                value = defaults | _renamed(value, fits, leeway)
-            return {name: values.within(name, fit, value.get(name)) for name, fit in fits.items()}
+                value = defaults | _renamed(value, names, leeway)
+            return {name: values.within(columns[name], fit, value.get(name)) for name, fit in fits.items()}
 
         self._records[node["name"], leeway] = fit_record  # before its fields, which may refer to it
         fits.update({field["name"]: self.fit(field["type"], leeway) for field in node["fields"]})
@@ -106,13 +109,13 @@ class _Compiler:
         return content
 
 
-def _renamed(row: dict[str, Any], fields: dict[str, Fit], leeway: Leeway) -> dict[str, Any]:
+def _renamed(row: dict[str, Any], names: dict[str, str], leeway: Leeway) -> dict[str, Any]:
     renamed = {}
     for key, value in row.items():
-        name = key if key in fields else avro_schema.avro_name(key)
+        name = names.get(key) or names.get(avro_schema.avro_name(key)) or names.get(avro_schema.underscored(key))
         if name in renamed:
             raise Misfit(f"another column is also '{name}' in Avro", key)
-        if name in fields:
+        if name:
             renamed[name] = value
         elif value is not None and leeway is not Leeway.DROP:
             raise values.not_in_schema(key)
@@ -170,7 +173,7 @@ def _map(fit: Fit, value: Any) -> dict[str, Any]:
 
 def _exact_float(value: Any) -> float:
     nearest = values.floating(value, 32)
-    if nearest != value and nearest == nearest:
+    if value not in (nearest, values.shortest(nearest, 32)) and nearest == nearest:
         raise Misfit("not exactly a float")
     return nearest
 

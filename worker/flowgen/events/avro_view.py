@@ -9,7 +9,7 @@ import fastavro
 
 from flowgen.errors import PermanentError, describe
 from flowgen.events import json_codec
-from flowgen.events.values import Temporal
+from flowgen.events.values import Temporal, shortest
 
 # Each of Avro's types for time, with its kind, unit and zone.
 TIMES: dict[str, tuple[str, str, str | None]] = {
@@ -26,6 +26,14 @@ TIMES: dict[str, tuple[str, str, str | None]] = {
 _EXACT = "-as-temporal"
 for _name, _time in TIMES.items():
     fastavro.read.LOGICAL_READERS[_name + _EXACT] = lambda count, *_, time=_time: Temporal(count, *time)
+_FLOAT = {"type": "float", "logicalType": "as-shortest"}
+fastavro.read.LOGICAL_READERS["float-as-shortest"] = lambda value, *_: shortest(value, 32)
+# A field's attribute that holds the name of its column, where Avro does not allow that name.
+ORIGINAL_NAME = "flowgen.name"
+
+
+def column_name(field: dict[str, Any]) -> Any:
+    return field.get(ORIGINAL_NAME, field["name"])
 
 
 class NamedRecord(dict[str, Any]):
@@ -69,21 +77,27 @@ def _read(schema: str, datum: bytes, exact: bool, names: bool = False) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _reading_schema(text: str, exact: bool) -> Any:
-    return fastavro.parse_schema(_without_time_types(json_codec.loads(text.encode()), exact))
+    return fastavro.parse_schema(_for_reading(json_codec.loads(text.encode()), exact))
 
 
-def _without_time_types(schema: Any, exact: bool) -> Any:
-    if isinstance(schema, list):
-        return [_without_time_types(item, exact) for item in schema]
-    if isinstance(schema, dict):
-        plain = {key: _without_time_types(value, exact) for key, value in schema.items()}
-        logical = plain.pop("logicalType", None)
-        if logical == "decimal":
-            plain["logicalType"] = logical
-        elif logical and exact:
-            plain["logicalType"] = f"{logical}{_EXACT}"
-        return plain
-    return schema
+def _for_reading(node: Any, exact: bool) -> Any:
+    if isinstance(node, list):
+        return [_for_reading(branch, exact) for branch in node]
+    if node == "float" or (isinstance(node, dict) and node.get("type") == "float"):
+        return _FLOAT
+    if not isinstance(node, dict):
+        return node
+    plain = node | {key: _for_reading(node[key], exact) for key in ("type", "items", "values") if key in node}
+    if "fields" in node:
+        plain["fields"] = [
+            {"name": column_name(field), "type": _for_reading(field["type"], exact)} for field in node["fields"]
+        ]
+    logical = plain.pop("logicalType", None)
+    if logical == "decimal":
+        plain["logicalType"] = logical
+    elif logical and exact:
+        plain["logicalType"] = f"{logical}{_EXACT}"
+    return plain
 
 
 def _with_names(value: Any) -> Any:

@@ -149,7 +149,7 @@ def floating(value: Any, bits: int) -> float:
         return nearest
     nearest = narrowed(nearest, bits)
     if math.isfinite(nearest):
-        if nearest == value or (bits == 64 and Decimal(repr(nearest)) == exact):
+        if nearest == value or (Decimal(repr(nearest)) == exact if bits == 64 else shortest(nearest, bits) == value):
             return nearest
         digits = exact.as_tuple().digits if type(value) is int else exact.normalize(_EXACT).as_tuple().digits
         if Decimal(f"{nearest:.{len(digits) - 1}e}") == exact:
@@ -163,6 +163,17 @@ def narrowed(value: float, bits: int) -> float:
         return float(struct.unpack(code, struct.pack(code, value))[0])
     except OverflowError:
         return math.inf
+
+
+def shortest(value: float, bits: int) -> float:
+    """The number of fewest digits that a narrow float stands for: 0.1 rather than 0.10000000149011612."""
+    if not math.isfinite(value):
+        return value
+    # Six digits always survive a float32 that is not subnormal.
+    for digits in range(6 if bits == 32 and abs(value) > 1e-37 else 1, 10):
+        if narrowed(short := float(f"{value:.{digits}g}"), bits) == value:
+            return short
+    return value
 
 
 def unscaled(value: Any, precision: int, scale: int) -> int:

@@ -16,6 +16,7 @@ _ONLY_FOR = {
     "read": (
         "delete_after_read",
         "if_missing",
+        "hive_partitioning",
         "skip_rows",
         "encoding",
         "decimal_mark",
@@ -43,6 +44,7 @@ class _Operation(ProcessorConfig):
     within: str | None = option(None, "A folder's URL that every path must lie in.")
     if_missing: Literal["fail", "skip"] = option("fail", "What reading a file that is not there does.")
     delete_after_read: bool = option(False, "Delete each file once its message has ended well.")
+    hive_partitioning: bool = option(False, "Read the `name=value` folders of each file's path as columns.")
     file_name: Templated | None = option(None, "Names the written file, and replaces any file of that name.")
     add_extension: bool = option(True, "End `file_name` with the format's extension, if it does not have it.")
     hive_partition_options: HivePartitions | None = option(None, "Writes into `name=value` folders.")

@@ -7,12 +7,12 @@ from pydantic import AfterValidator
 from flowgen.settings import ByteBudget, Settings, TextOrResource, option
 
 Format = Literal["auto", "parquet", "csv", "avro", "json", "jsonl", "bytes", "xlsx"]
-Compression = Literal["none", "snappy", "gzip", "zstd", "lz4", "brotli", "zip"]
+Compression = Literal["none", "snappy", "gzip", "zstd", "lz4", "brotli", "zip", "bzip2", "xz"]
 
 # What each format can be compressed with.
 COMPRESSIONS = {
     "parquet": ("none", "snappy", "gzip", "zstd", "lz4", "brotli"),
-    "avro": ("none", "snappy", "gzip"),
+    "avro": ("none", "snappy", "gzip", "zstd", "bzip2", "xz"),
     "csv": ("none", "gzip", "zstd"),
     "json": ("none", "gzip", "zstd"),
     "jsonl": ("none", "gzip", "zstd"),

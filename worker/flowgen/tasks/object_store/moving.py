@@ -1,8 +1,7 @@
 """The `move` operation: each file is copied, and deleted only once its copy is whole."""
 
-import shutil
 import tempfile
-from typing import Any
+from typing import Any, BinaryIO
 
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.event import Event
@@ -10,7 +9,10 @@ from flowgen.events.json_codec import type_name
 from flowgen.events.payloads import Json
 from flowgen.tasks.object_store.locations import Location, Urls
 from flowgen.tasks.object_store.operation import Operation
-from flowgen.tasks.object_store.stores.interface import Entry, same_content
+from flowgen.tasks.object_store.stores.content import codings_of, open_content
+from flowgen.tasks.object_store.stores.interface import Entry, Store, same_content
+
+MAX_UNPACKED_BYTES = 4 * 2**30
 
 
 class Move(Operation):
@@ -69,24 +71,49 @@ class Move(Operation):
             entry, there = source_store.stat(location), target_store.stat(target)
             if entry is None and there is None:
                 raise PermanentError(f"there is no file {location}")
-            if entry and there and not self.config.overwrite:
-                same = entry.size == there.size and same_content(source_store.open(entry), target_store.open(there))
-                if not same:
-                    raise PermanentError(f"{target} exists and differs from {location}; `overwrite: true` replaces it")
+            if entry and there and not self.config.overwrite and not self._are_equal(entry, there):
+                raise PermanentError(f"{target} exists and differs from {location}; `overwrite: true` replaces it")
             plan[location] = entry
         return plan
 
+    def _are_equal(self, one: Entry, other: Entry) -> bool:
+        store, other_store = self.stores.of(one.location), self.stores.of(other.location)
+        codings, other_codings = codings_of(store, one), codings_of(other_store, other)
+        if one.size != other.size and not codings and not other_codings:
+            return False
+        return same_content(open_content(store, one, codings), open_content(other_store, other, other_codings))
+
     def _move(self, entry: Entry, target: Location) -> None:
         source_store, target_store = self.stores.of(entry.location), self.stores.of(target)
+        codings = codings_of(source_store, entry)
         if source_store is target_store:
             source_store.copy(entry, target)
+            # A copy that is made in parts loses its Content-Encoding.
+            if codings and not ((copy := target_store.stat(target)) and codings_of(target_store, copy) == codings):
+                _send(open_content(source_store, entry, codings), entry, target_store, target)
         elif entry.location.system == "file":
-            target_store.upload(f"/{entry.location.key}", target)
+            _upload(f"/{entry.location.key}", entry.size, target_store, target)
         else:
-            with source_store.open(entry) as file, tempfile.NamedTemporaryFile() as spool:
-                shutil.copyfileobj(file, spool, 2**22)
-                spool.flush()
-                target_store.upload(spool.name, target)
+            _send(open_content(source_store, entry, codings), entry, target_store, target)
         if (now := source_store.stat(entry.location)) and not entry.is_version_of(now):
             raise TransientError(f"{entry.location} changed while it was moved")
         source_store.delete(entry.location)
+
+
+def _send(file: BinaryIO, entry: Entry, store: Store, target: Location) -> None:
+    with file, tempfile.NamedTemporaryFile() as spool:
+        while part := file.read(2**22):
+            spool.write(part)
+            if spool.tell() > max(entry.size, MAX_UNPACKED_BYTES):
+                raise PermanentError(
+                    f"{entry.location} unpacks to over {MAX_UNPACKED_BYTES // 2**30} GiB, the limit for moving an "
+                    "object with a Content-Encoding to another store"
+                )
+        spool.flush()
+        _upload(spool.name, spool.tell(), store, target)
+
+
+def _upload(path: str, size: int, store: Store, target: Location) -> None:
+    store.upload(path, target)
+    if (copy := store.stat(target)) is None or copy.size != size:
+        raise TransientError(f"the copy at {target} does not have the {size:,} bytes that were to be sent")

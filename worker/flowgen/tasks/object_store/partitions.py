@@ -10,10 +10,11 @@ from flowgen.events import arrow_view, schemas
 from flowgen.events.payloads import Arrow, Payload
 from flowgen.events.rows import to_arrow
 from flowgen.events.templates import as_text
+from flowgen.events.values import Misfit
 from flowgen.tasks.object_store.config import TIME_PARTITIONS
+from flowgen.tasks.object_store.hive_folders import NULL
 
 MAX_PARTITIONS = 1000
-_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def columns_among(keys: list[str]) -> list[str]:
@@ -38,6 +39,9 @@ def split(payload: Payload, keys: list[str], timestamp: int, schema: str | None)
         raise PermanentError("every column is a partition key, so the files would be empty")
     rows: dict[str, list[int]] = {}
     for index, row in enumerate(arrow_view.rows(batch.select(columns))):
+        for name in columns:
+            if row[name] is None and batch[name][index].is_valid:
+                raise Misfit("NaN and infinity cannot name a partition", name).in_row(index)
         folder = "/".join(times.get(key) or _folder(key, row[key]) for key in keys)
         rows.setdefault(folder, []).append(index)
     if len(rows) > MAX_PARTITIONS:
@@ -47,4 +51,7 @@ def split(payload: Payload, keys: list[str], timestamp: int, schema: str | None)
 
 
 def _folder(name: str, value: object) -> str:
-    return f"{quote(name, safe='')}={_NULL if value is None else quote(as_text(value), safe='')}"
+    text = NULL if value is None else quote(as_text(value), safe="")
+    if value == NULL:  # text that only looks like the folder of nulls
+        text = text.replace("_", "%5F", 1)
+    return f"{quote(name, safe='')}={text}"

@@ -2,15 +2,17 @@
 
 import functools
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 from flowgen.api import Outcome
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events import schemas
 from flowgen.events.event import Event
-from flowgen.tasks.object_store import formats
+from flowgen.events.payloads import Payload
+from flowgen.tasks.object_store import formats, hive_folders
 from flowgen.tasks.object_store.locations import Location
 from flowgen.tasks.object_store.operation import Operation
+from flowgen.tasks.object_store.stores.content import codings_of, open_content
 from flowgen.tasks.object_store.stores.interface import Entry
 
 _Version = tuple[Location, str | None]
@@ -21,12 +23,16 @@ class Read(Operation):
         if self.schema is not None:
             schemas.check(self.schema, as_table=True)
         self._path = self.urls("path", wildcards=True)
+        self._may_warn = "hive_partitioning" not in self.config.model_fields_set
         self._claims = self.task.context.flow.per_flow.get(_Claims, key=self.task.name)
 
     async def process(self, event: Event) -> AsyncIterator[Event]:
         context = self.task.context
         emitted = context.progress(event, Counter[_Version])
-        for entry in await self.blocking(self._files, self._path.of(event)):
+        files, columns = await self.blocking(self._files, self._path.of(event)), None
+        if self.config.hive_partitioning:
+            columns = await self.blocking(hive_folders.Columns, (entry.location for entry in files), self.schema)
+        for entry in files:
             version, deletion = (entry.location, entry.e_tag), None
             if self.config.delete_after_read:
                 if (earlier := self._claims.get(version)) and not earlier.outcome.failed:
@@ -34,8 +40,7 @@ class Read(Operation):
                     continue
                 deletion = _Deletion(self, self._claims, entry, context.outcome_of(event))
             meta = {**event.meta, "file": entry.location.key}
-            opener = functools.partial((await self.blocking(self.stores.of, entry.location)).open, entry)
-            payloads = formats.read(opener, str(entry.location), self.config, self.schema)
+            payloads = self._payloads(entry, columns)
             try:
                 count = 0
                 while (payload := await self.blocking(next, payloads, None)) is not None:
@@ -52,13 +57,36 @@ class Read(Operation):
             if deletion:
                 context.stage(event, deletion)
 
+    def _payloads(self, entry: Entry, columns: hive_folders.Columns | None) -> Iterator[Payload]:
+        store = self.stores.of(entry.location)
+        opener = functools.partial(open_content, store, entry, codings_of(store, entry), self.config.compression)
+        if columns:
+            schema = columns.file_schema(entry.location, by_position=not self.config.has_header)
+            yield from map(
+                columns.adder(entry.location), formats.read(opener, str(entry.location), self.config, schema)
+            )
+            return
+        for index, payload in enumerate(formats.read(opener, str(entry.location), self.config, self.schema)):
+            if (
+                not index
+                and self._may_warn
+                and (names := hive_folders.left_out(entry.location, payload, bool(self.schema)))
+            ):
+                self._may_warn = False
+                self.task.log.warning(
+                    "Columns that only the folders' names hold are left out; `hive_partitioning: true` reads them",
+                    columns=names,
+                    file=str(entry.location),
+                )
+            yield payload
+
     def is_unchanged(self, entry: Entry) -> bool:
         return entry.is_version_of(self.stores.of(entry.location).stat(entry.location))
 
     def _files(self, where: Location) -> list[Entry]:
         store = self.stores.of(where)
         if where.pattern is not None:
-            return store.find(where)
+            return [entry for entry in store.find(where) if not hive_folders.is_marker(entry.location, where)]
         if entry := store.stat(where):
             return [entry]
         if self.config.if_missing == "skip":

@@ -15,6 +15,7 @@ from flowgen.events.event import Event
 from flowgen.events.payloads import Json
 from flowgen.events.templates import Template
 from flowgen.tasks.object_store import formats, partitions
+from flowgen.tasks.object_store.drift import Drift
 from flowgen.tasks.object_store.locations import Location
 from flowgen.tasks.object_store.operation import Operation
 from flowgen.tasks.object_store.stores.interface import Exists, same_content
@@ -37,26 +38,36 @@ class Write(Operation):
         self._path = self.urls("path")
         self._file_name = Template(config.file_name, "file_name") if config.file_name else None
         self._being_written: set[Location] = set()
+        self._drift = Drift(self.task.log)
 
     async def process(self, event: Event) -> AsyncIterator[Event]:
         base = self._path.of(event)
         progress = self.task.context.progress(event, _Progress)
         # Every part is encoded before any is written.
-        for folder, file in (await self.blocking(self._encode, event)).items():
+        for folder, file in (await self.blocking(self._encode, event, base)).items():
+            if file.columns is not None:
+                self._drift.note(str(base), file.columns)
             if folder not in progress.written:
                 location, e_tag = await self._write(event, base, folder, file, progress)
                 progress.written.add(folder)
                 result = {"status": "success", "path": location.key, "url": str(location)}
                 yield self.task.output(event, Json({**result, "size": len(file.content), "e_tag": e_tag}), id=e_tag)
 
-    def _encode(self, event: Event) -> dict[str, formats.Encoding]:
+    def _encode(self, event: Event, base: Location) -> dict[str, formats.Encoding]:
         options, schema, keys = self.config, self.schema, self.config.partition_keys
-        parts = partitions.split(event.payload, keys, event.timestamp, schema)
-        if partitions.columns_among(keys):
-            schema = None  # it has been applied
-            if options.format == "auto":
-                options = options.model_copy(update={"format": formats.NATURAL[event.payload.format]})
-        files = {folder: formats.plan_write(part, options, schema) for folder, part in parts.items()}
+        files, folder = {}, ""
+        try:
+            parts = partitions.split(event.payload, keys, event.timestamp, schema)
+            if partitions.columns_among(keys):
+                schema = None  # it has been applied
+                if options.format == "auto":
+                    options = options.model_copy(update={"format": formats.NATURAL[event.payload.format]})
+            for folder, part in parts.items():
+                files[folder] = formats.plan_write(part, options, schema)
+        except PermanentError as error:
+            name = self._file_name.text(event) if self._file_name else quote(event.id or "", safe="=")[:_LONGEST_STEM]
+            where = "/".join(filter(None, (str(base), folder, name)))
+            raise PermanentError(f"cannot write {where if name else f'a file in {where}'}: {error}") from None
         return {folder: file for folder, file in files.items() if file}
 
     async def _write(

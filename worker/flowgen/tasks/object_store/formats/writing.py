@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import pyarrow
-import pyarrow.parquet
 
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec, schemas
@@ -11,7 +10,7 @@ from flowgen.events.avro_codec import to_avro_records
 from flowgen.events.payloads import Arrow, Bytes, Json, Payload
 from flowgen.events.rows import rows_of, to_arrow
 from flowgen.tasks.object_store.format_options import XLSX_IS_ONLY_READ, FormatOptions
-from flowgen.tasks.object_store.formats import avro_files, csv_files, packing
+from flowgen.tasks.object_store.formats import avro_files, csv_files, json_checks, packing, parquet_files
 
 NATURAL = {"arrow": "parquet", "avro": "avro", "json": "json", "bytes": "bytes"}
 _MAGIC = {"parquet": b"PAR1", "avro": avro_files.MAGIC}
@@ -21,6 +20,7 @@ _MAGIC = {"parquet": b"PAR1", "avro": avro_files.MAGIC}
 class Encoding:
     extension: str  # without the leading dot
     content: bytes
+    columns: pyarrow.Schema | None = None  # of a Parquet file that we made
 
 
 def plan_write(payload: Payload, options: FormatOptions, schema_text: str | None) -> Encoding | None:
@@ -31,6 +31,8 @@ def plan_write(payload: Payload, options: FormatOptions, schema_text: str | None
     if problem := options.compression_problem(file_format):
         raise PermanentError(problem)
     try:
+        if file_format == "parquet" and not isinstance(payload, Bytes):
+            return _parquet(payload, options, schema_text)
         content = _content(payload, file_format, options, schema_text)
     except (pyarrow.ArrowInvalid, pyarrow.ArrowNotImplementedError, pyarrow.ArrowTypeError) as error:
         raise PermanentError(f"the data cannot be written as {file_format}: {error}") from None
@@ -52,10 +54,12 @@ def _content(payload: Payload, file_format: str, options: FormatOptions, schema_
     if file_format == "avro":
         if schema_text is not None and not schemas.is_avro(schema_text):
             payload, schema_text = Arrow(to_arrow(payload, schemas.columns(schema_text))), None
-        schema, records = to_avro_records(payload, schema_text)
+        schema, records = to_avro_records(payload, schema_text, keep_names=True)
         return avro_files.encode(schema, records, options.compression) if records else None
-    if schema_text is not None or file_format in ("parquet", "csv"):
+    if schema_text is not None or file_format == "csv":
         payload = Arrow(to_arrow(payload, None if schema_text is None else schemas.columns(schema_text)))
+    if file_format in ("json", "jsonl"):
+        json_checks.refuse_losses(payload)
     if file_format == "json":
         return payload.json()
     if file_format == "jsonl":
@@ -63,7 +67,7 @@ def _content(payload: Payload, file_format: str, options: FormatOptions, schema_
     assert isinstance(payload, Arrow)
     if not payload.batch.num_rows:
         return None
-    return csv_files.encode(payload.batch, options) if file_format == "csv" else _parquet(payload.batch, options)
+    return csv_files.encode(payload.batch, options)
 
 
 def _verbatim(content: bytes, file_format: str) -> bytes:
@@ -75,8 +79,8 @@ def _verbatim(content: bytes, file_format: str) -> bytes:
     return content
 
 
-def _parquet(batch: pyarrow.RecordBatch, options: FormatOptions) -> bytes:
-    sink = pyarrow.BufferOutputStream()
-    with pyarrow.parquet.ParquetWriter(sink, batch.schema, compression=options.compression or "none") as writer:
-        writer.write_batch(batch)
-    return bytes(sink.getvalue())
+def _parquet(payload: Payload, options: FormatOptions, schema_text: str | None) -> Encoding | None:
+    batch = to_arrow(payload, None if schema_text is None else schemas.columns(schema_text))
+    if not batch.num_rows:
+        return None
+    return Encoding("parquet", parquet_files.encode(batch, options.compression), batch.schema)

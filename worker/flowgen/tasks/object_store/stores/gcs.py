@@ -20,8 +20,16 @@ class GcsStore(RemoteStore):
     def __init__(self, options: Mapping[str, str]) -> None:
         token = "anon" if is_on(options, "skip_signature") else _credentials(options)
         project = getattr(token, "project_id", None) or "-"
-        files = GCSFileSystem(project, "read_write", token, endpoint_url=options.get("endpoint"), **UNCACHED)
+        session = {"auto_decompress": False, "headers": {"Accept-Encoding": "identity"}}
+        files = GCSFileSystem(
+            project, "read_write", token, endpoint_url=options.get("endpoint"), session_kwargs=session, **UNCACHED
+        )
         super().__init__(files, options)
+
+    def stored_range(self, path: str, start: int, end: int) -> bytes:
+        # For a client that does not accept gzip, Google unpacks a gzipped object and ignores the range.
+        headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "gzip"}
+        return bytes(self.files.call("GET", self.files.url(path), headers=headers)[1])
 
     def status_of(self, error: Exception) -> int | None:
         if isinstance(error, ValueError):

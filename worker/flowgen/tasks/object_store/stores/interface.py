@@ -20,6 +20,7 @@ class Entry(NamedTuple):
     size: int
     modified: datetime.datetime
     e_tag: str | None
+    encoding: str = ""  # ask `Store.encoding_of`, since not every listing has it
 
     def is_version_of(self, other: "Entry | None") -> bool:
         if other is None or self.size != other.size:
@@ -40,7 +41,11 @@ class Store(ABC):
 
     @abstractmethod
     def open(self, entry: Entry) -> BinaryIO:
-        """Reading fails rather than give the bytes of another version."""
+        """The bytes as they are stored. Reading fails rather than give fewer, or those of another version."""
+
+    def encoding_of(self, entry: Entry) -> str:
+        """The object's Content-Encoding."""
+        return entry.encoding
 
     @abstractmethod
     def put(self, location: Location, content: bytes, replace: bool) -> str | None:

@@ -36,6 +36,10 @@ class RemoteStore(Store):
         """One cheap request that needs the bucket and a valid login."""
         raise NotImplementedError
 
+    def stored_range(self, path: str, start: int, end: int) -> bytes:
+        """Neither the service nor the client may unpack it: sizes and offsets are those of the stored bytes."""
+        raise NotImplementedError
+
     def reach(self, location: Location) -> None:
         try:
             with self._explained(location.with_key("")):
@@ -61,12 +65,19 @@ class RemoteStore(Store):
         def fetch(start: int, end: int) -> bytes:
             if start >= entry.size:
                 return b""
+            end = min(end, entry.size)
             try:
                 with self._explained(entry.location):
-                    return bytes(self.files.cat_file(_path(entry.location), start=start, end=min(end, entry.size)))
+                    content = self.stored_range(_path(entry.location), start, end)
             finally:
                 if not entry.is_version_of(self.stat(entry.location)):
                     raise TransientError(f"{entry.location} changed while it was read")
+            if len(content) != end - start:
+                raise TransientError(
+                    f"{entry.location}: asked for {end - start:,} bytes and got {len(content):,}; "
+                    "the store, or a proxy before it, cuts or re-encodes the object"
+                )
+            return content
 
         return cast(BinaryIO, _Ranges(BlockCache(_BLOCK_BYTES, fetch, entry.size, _BLOCKS_KEPT)))
 
@@ -119,6 +130,12 @@ class _Ranges(io.BufferedIOBase):
         self._blocks = blocks
         self._position = 0
 
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
     def read(self, size: int | None = -1) -> bytes:
         end = self._blocks.size if size is None or size < 0 else min(self._position + size, self._blocks.size)
         content: bytes = self._blocks._fetch(self._position, end)
@@ -155,4 +172,5 @@ def _e_tag(item: Mapping[str, Any]) -> str | None:
 
 def _entry(location: Location, item: Mapping[str, Any]) -> Entry:
     modified = item.get("LastModified") or item.get("last_modified") or item.get("mtime") or _EPOCH
-    return Entry(location, item["size"], modified.astimezone(datetime.UTC), _e_tag(item))
+    encoding = item.get("contentEncoding") or item.get("content_settings", {}).get("content_encoding") or ""
+    return Entry(location, item["size"], modified.astimezone(datetime.UTC), _e_tag(item), encoding)

@@ -1,12 +1,14 @@
 """Amazon S3, and stores that speak its protocol."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import s3fs
 
 from flowgen.clients import proxies
 from flowgen.tasks.object_store.client_options import is_on
+from flowgen.tasks.object_store.stores.interface import Entry
 from flowgen.tasks.object_store.stores.remote import UNCACHED, RemoteStore
 
 
@@ -35,6 +37,15 @@ class S3Store(RemoteStore):
     def status_of(self, error: Exception) -> int | None:
         status: int | None = _response(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
         return status
+
+    def stored_range(self, path: str, start: int, end: int) -> bytes:
+        return bytes(self.files.cat_file(path, start=start, end=end))
+
+    def encoding_of(self, entry: Entry) -> str:
+        where = entry.location
+        with self._explained(where), suppress(FileNotFoundError):  # reading it will say that it is gone
+            return str(self.files.call_s3("head_object", Bucket=where.bucket, Key=where.key).get("ContentEncoding", ""))
+        return ""
 
     def probe(self, bucket: str) -> None:
         try:
