@@ -1929,6 +1929,9 @@ spec:
                             delete_after_read:
                               type: boolean
                               description: Delete each file once its message has ended well.
+                            hive_partitioning:
+                              type: boolean
+                              description: Read the `name=value` folders of each file's path as columns.
                             file_name:
                               type: string
                               description: Names the written file, and replaces any file of that name.
@@ -1987,6 +1990,8 @@ spec:
                               - lz4
                               - brotli
                               - zip
+                              - bzip2
+                              - xz
                               description: How a written file is compressed. On read, `gzip`, `zstd`, `zip` or `none` overrides
                                 the extension.
                             max_unpacked_bytes:

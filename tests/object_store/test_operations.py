@@ -318,7 +318,13 @@ flow:
     - convert: {name: c, target_format: arrow, schema: '{"fields": [{"name": "n", "type": "int46"}]}'}
 """)
     printed = (result := flowgen("lint", tmp_path)).stdout + result.stderr
-    for part in ("Did you mean file:///data/a.csv?", "with 'operation: read'", "'aws_region'", "with brotli", "'int64'"):
+    for part in (
+        "Did you mean file:///data/a.csv?",
+        "with 'operation: read'",
+        "'aws_region'",
+        "with brotli",
+        "'int64'",
+    ):
         assert part in printed
 
 

@@ -119,7 +119,7 @@ def plain(value):
 FORCED = {
     "parquet": ["overflow|out of bounds"],  # it has no seconds
     "avro": ["outside the range of a timestamp in ms", "would lose digits as a time in us"],
-    "json": ["has no form in JSON", "has no text form"],
+    "json": ["has no form in JSON"],
 }
 
 
@@ -219,7 +219,12 @@ def test_json_refuses_what_it_would_drop():
     with pytest.raises(PermanentError, match="2 columns named 'a'"):
         write(Arrow(pa.record_batch([[1], [2]], ["a", "a"])), "json")
     with pytest.raises(PermanentError, match=r"column 'at', row 2: .* has no text form"):
-        write(table(at=pa.array([0, 2**62], pa.timestamp("us"))), "json")
+        write(table(at=pa.array([0, 90_000], pa.int32()).view(pa.time32("s"))), "json")
+
+
+def test_the_farthest_times_have_a_text_form():
+    payload = table(at=pa.array([2**63 - 1], pa.timestamp("us", "UTC")), day=pa.array([-(2**31)], pa.date32()))
+    assert payload.view() == [{"at": "294247-01-10T04:00:54.775807Z", "day": "-5877641-06-23"}]
 
 
 def int96(**columns):

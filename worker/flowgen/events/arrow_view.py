@@ -11,9 +11,10 @@ import pyarrow.compute
 import pyarrow.types as kinds
 
 from flowgen.errors import PermanentError
-from flowgen.events.values import Misfit, Temporal, iso, shortest
+from flowgen.events.values import NANOS, Misfit, Temporal, iso, shortest
 
 Leaves = Callable[[pyarrow.Array], list[Any]]
+_DAYS_IN_400_YEARS = 146_097  # after which the calendar repeats
 
 
 def _json_leaves(column: pyarrow.Array) -> list[Any]:
@@ -103,10 +104,20 @@ def _timestamps(column: pyarrow.Array) -> list[str | None]:
 
 def _texts(column: pyarrow.Array) -> list[Any]:
     texts = column.cast(pyarrow.string())
-    # pyarrow writes "<value out of range: ...>" in place of such a time.
-    if pyarrow.compute.any(pyarrow.compute.starts_with(texts, "<")).as_py():
-        raise Misfit("a time outside the years -32767 to 32767 has no text form")
-    return list(texts.to_pylist())
+    # pyarrow writes "<value out of range: ...>" in place of a year beyond 32767.
+    if not pyarrow.compute.any(pyarrow.compute.starts_with(texts, "<")).as_py():
+        return list(texts.to_pylist())
+    pairs = zip(texts.to_pylist(), column, strict=True)
+    return [_far_time(cell) if text and text[0] == "<" else text for text, cell in pairs]
+
+
+def _far_time(cell: pyarrow.Scalar) -> str:
+    if kinds.is_time(cell.type):
+        raise Misfit("a time of day outside 00:00 to 24:00 has no text form")
+    unit = "day" if kinds.is_date32(cell.type) else getattr(cell.type, "unit", "ms")
+    cycles, count = divmod(cell.value, _DAYS_IN_400_YEARS * NANOS["day"] // NANOS[unit])
+    text = pyarrow.scalar(count, cell.type).cast(pyarrow.string()).as_py()
+    return f"{int(text[:4]) + 400 * cycles}{text[4:]}"
 
 
 def _without_trailing_zeros(text: str) -> str:

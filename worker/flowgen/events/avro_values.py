@@ -8,8 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from flowgen.events import avro_schema, values
-from flowgen.events.avro_view import NamedRecord
-from flowgen.events.avro_view import column_name
+from flowgen.events.avro_view import NamedRecord, column_name
 from flowgen.events.values import Misfit, Temporal
 
 Fit = Callable[[Any], Any]
@@ -142,7 +141,7 @@ def _scalar(node: dict[str, Any], leeway: Leeway) -> Fit:
         case "int" | "long":
             return functools.partial(values.integer, bits=32 if node["type"] == "int" else 64)
         case "float" if leeway <= Leeway.FILL:
-            return _exact_float
+            return functools.partial(_exact_float, leeway)
         case "float" | "double":
             return functools.partial(values.floating, bits=32 if node["type"] == "float" else 64)
         case "enum":
@@ -171,9 +170,10 @@ def _map(fit: Fit, value: Any) -> dict[str, Any]:
     return {key: values.within(key, fit, item) for key, item in value.items()}
 
 
-def _exact_float(value: Any) -> float:
+def _exact_float(leeway: Leeway, value: Any) -> float:
     nearest = values.floating(value, 32)
-    if value not in (nearest, values.shortest(nearest, 32)) and nearest == nearest:
+    is_its_digits = leeway is Leeway.FILL and value == values.shortest(nearest, 32)
+    if nearest != value and not is_its_digits and nearest == nearest:
         raise Misfit("not exactly a float")
     return nearest
 

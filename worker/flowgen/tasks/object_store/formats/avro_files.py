@@ -9,6 +9,7 @@ import hashlib
 import io
 import json
 import lzma
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
@@ -19,7 +20,11 @@ import fastavro
 from flowgen.errors import PermanentError
 from flowgen.events.payloads import Avro
 from flowgen.tasks.object_store.formats.source import MIB
-from flowgen.tasks.object_store.stores.content import zstd
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 MAGIC = b"Obj\x01"
 MAX_BLOCK_BYTES = 128 * MIB
