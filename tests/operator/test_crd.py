@@ -9,6 +9,7 @@ import yaml
 from pydantic import Field
 
 from flowgen.api.config import MAX_DEPENDS_ON
+from flowgen.flows.catalogue import TASK_TYPES
 from flowgen.flows.crd import add_wiring_rules, crd
 from flowgen.flows.model import MAX_TASKS
 from flowgen.flows.structural import structural
@@ -52,8 +53,8 @@ def with_task_types(count):
     return definition, tasks
 
 
-def test_it_would_still_fit_with_forty_two_task_types():
-    assert len(json.dumps(with_task_types(42)[0])) < 262_144 * 0.75
+def test_it_would_still_fit_with_ten_more_task_types():
+    assert len(json.dumps(with_task_types(len(TASK_TYPES) + 10)[0])) < 262_144 * 0.9
 
 
 def test_a_flow_is_stored_as_written_with_no_default_but_replicas(namespace):

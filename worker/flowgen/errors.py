@@ -25,6 +25,10 @@ class PermanentError(FlowgenError):
     """Trying again cannot help: bad data, a script error, most 4xx answers."""
 
 
+class InvalidData(PermanentError):
+    """Its message holds none of the data's values, so an endpoint may pass it to the caller who sent them."""
+
+
 class TransientError(FlowgenError):
     """Trying again may help. `retry_after` is the least wait that the other side asked for, in seconds."""
 

@@ -10,6 +10,7 @@ from flowgen.api.config import (
     Finding,
     ProcessorConfig,
     RedeliveringConfig,
+    ResultShape,
     SourceConfig,
     TaskConfig,
 )
@@ -78,6 +79,7 @@ __all__ = [
     "Renamed",
     "Replies",
     "Result",
+    "ResultShape",
     "Retry",
     "ScheduleState",
     "Settings",

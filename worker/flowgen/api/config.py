@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
 from flowgen.api.container import cpu_count
+from flowgen.api.pace import RateLimit
 from flowgen.api.retry import Retry
 from flowgen.errors import PermanentError
 from flowgen.events import templates
@@ -25,8 +26,10 @@ from flowgen.settings import (
 )
 
 MAX_DEPENDS_ON = 32
+OTHERWISE = "otherwise"
 _SECONDS_FOR_A_SERVICE = 300.0
 
+ResultShape = Literal["one", "rows", "each"]
 FieldPath = tuple[str | int, ...]
 TaskName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=63), VERBATIM]
 
@@ -156,14 +159,35 @@ class RedeliveringConfig(SourceConfig):
         return self.retry.wait_after(failures)
 
 
+def _boolean_as_code(value: object) -> object:
+    """YAML reads `when: false` as a boolean."""
+    return str(value).lower() if isinstance(value, bool) else value.strip() if isinstance(value, str) else value
+
+
 class ProcessorConfig(TaskConfig):
     # True for tasks that mostly wait on a service, false for those that parse, encode or batch.
     waits_on_service: ClassVar[bool] = False
+    # The keys of its output's meta that the input gains with `into`.
+    result_meta: ClassVar[tuple[str, ...]] = ()
 
+    when: Annotated[str | None, BeforeValidator(_boolean_as_code), VERBATIM] = option(
+        None, "Take only events for which this Rhai is true, or `otherwise`.", min_length=1
+    )
+    into: Annotated[str | None, VERBATIM] = option(
+        None, "Pass on the input, with the result under this key.", min_length=1
+    )
+    rate_limit: RateLimit | None = option(None, "The most attempts in each worker, such as 10/s.")
     order_by: Templated | None = option(None, "Events with equal values of this keep their order.", min_length=1)
 
     def keeps_order(self) -> bool:
         return self.order_by is not None or super().keeps_order()
+
+    def result_shape(self) -> ResultShape:
+        """How `into` joins its outputs. `each` lists them, and `rows` concatenates those that are arrays.
+
+        `one` takes a single output as it is, and treats several as `rows` does.
+        """
+        return "one"
 
     def longest_attempt(self) -> float:
         """For how many seconds it may work on an event with nothing to show, before the flow can count as stalled."""

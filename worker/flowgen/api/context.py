@@ -10,6 +10,7 @@ import structlog
 from structlog.typing import FilteringBoundLogger
 
 from flowgen.api.callers import Caller
+from flowgen.api.pace import Pace
 from flowgen.api.repeats import Repeats
 from flowgen.api.stats import TaskStats
 from flowgen.clients.credentials import Credentials
@@ -129,6 +130,7 @@ class TaskContext:
         self._repeats = flow.per_flow.get(Repeats, lambda: Repeats(self.log, self.stats), key=name)
         # Set it while the task keeps events waiting through an outage, so that `ack_timeout` blames none of them.
         self.is_held_up = False
+        self.pace = flow.per_flow.get(Pace, key=name)
         self._unlogged: set[str] = set()  # problems that came so often that they were only counted
         self._gap_timers: dict[str, asyncio.TimerHandle] = {}
         # What `progress` has made, which a task may also just look up. An entry goes when its event leaves the task.
@@ -140,6 +142,11 @@ class TaskContext:
             self.kept[event] = begin()
         thing: Thing = self.kept[event]
         return thing
+
+    async def wait_for_turn(self) -> None:
+        """Obeys `rate_limit` and `Retry-After` before a further call in one attempt. The engine sees to the first."""
+        if self.pace.is_in_use and (turn := self.pace.turn()):
+            await turn
 
     def stage(self, event: Event, effect: Staged) -> None:
         event.ack.stage(effect)

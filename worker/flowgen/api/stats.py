@@ -37,11 +37,13 @@ class TaskStats:
         "resolved",
         "retries",
         "seconds",
+        "skipped",
         "tokens",
     )
 
     def __init__(self) -> None:
         self.received = self.emitted = self.filtered = self.failed = self.retries = 0
+        self.skipped = 0  # events that its `when` did not take
         self.cancelled = 0  # events that ended with no outcome of their own, as in a restart
         self.acked = self.nacked = self.dropped = self.dead_lettered = 0  # source messages
         self.failed_transiently = 0  # of `failed` or `nacked`

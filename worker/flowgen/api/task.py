@@ -71,6 +71,8 @@ class Processor(Task[Config]):
     # Whether `process` is given failed events; read after `start`. Unless its output still carries the failure,
     # returning without an error settles that failure.
     takes_failed = False
+    # With `takes_failed`: whether a failure that may be an outage goes past it, and so still fails its message.
+    skips_transient_failures = False
 
     @abstractmethod
     def process(self, event: Event) -> Result:

@@ -1,5 +1,6 @@
 """`flowgen graph`."""
 
+import textwrap
 from pathlib import Path
 
 from flowgen.api import RedeliveringConfig, SourceConfig
@@ -7,6 +8,8 @@ from flowgen.cli.lint import show
 from flowgen.delivery.dead_letters import DeadLetterConfig
 from flowgen.errors import PermanentError
 from flowgen.flows.loading import LoadedFlow, Loader
+
+_LONGEST_LABEL = 80
 
 
 def graph(path: Path, resources: Path | None) -> int:
@@ -22,9 +25,7 @@ def graph(path: Path, resources: Path | None) -> int:
         if len(loader.flows) == 1:
             lines += (f"  {line}" for line in _lines(flow, "t"))
         else:
-            title = "".join(
-                letter if letter.isalnum() or letter in " /_-." else f"#{ord(letter)};" for letter in flow.name
-            )
+            title = _escaped(flow.name)
             lines += (
                 f'  subgraph f{number}["{title}"]',
                 *(f"    {line}" for line in _lines(flow, f"f{number}t")),
@@ -39,12 +40,18 @@ def _lines(flow: LoadedFlow, prefix: str) -> list[str]:
     tasks, nodes = flow.checked.tasks, []
     edges: list[str] = []
     for index, task in enumerate(tasks):
-        label = f'"{task.config.name}<br>{task.type.name}"'
+        into, when = getattr(task.config, "into", None), getattr(task.config, "when", None)
+        label = f'"{task.config.name}<br>{task.type.name}{f" into {_escaped(into)}" if into else ""}"'
+        arrow = f'-->|"{_escaped(textwrap.shorten(when, _LONGEST_LABEL, placeholder=" ..."))}"|' if when else "-->"
         nodes.append(
             f"{prefix}{index}([{label}])" if isinstance(task.config, SourceConfig) else f"{prefix}{index}[{label}]"
         )
-        edges += (f"{prefix}{parent} --> {prefix}{index}" for parent in task.parents)
+        edges += (f"{prefix}{parent} {arrow} {prefix}{index}" for parent in task.parents)
         if isinstance(task.config, DeadLetterConfig):
             senders = (other for other, sender in enumerate(tasks) if isinstance(sender.config, RedeliveringConfig))
             edges += (f"{prefix}{sender} -.-> {prefix}{index}" for sender in senders)
     return nodes + edges
+
+
+def _escaped(text: str) -> str:
+    return "".join(letter if letter.isalnum() or letter in " /_-." else f"#{ord(letter)};" for letter in text)

@@ -14,6 +14,7 @@ from flowgen.engine.entrance import Entrance
 from flowgen.engine.nodes import Node, Outlet
 from flowgen.engine.processing import ProcessorNode
 from flowgen.engine.supervisor import Supervisor
+from flowgen.engine.throttle import Throttle
 from flowgen.engine.timeouts import Timeouts
 from flowgen.engine.tracked import TrackedNode
 from flowgen.errors import PermanentError
@@ -71,6 +72,8 @@ class Graph(Generic[Inlet]):
             if isinstance(outlet, Node):
                 for parent in parents:
                     self.outlets[parent].connect(outlet)
+            if isinstance(outlet, Node):
+                outlet.answers_callers = all(map(_leaves_requests_alone, above[index]))
             if isinstance(outlet, BatchNode):
                 outlet.entrances = [other for other in above[index] if isinstance(other, Entrance)]
                 outlet.ancestors = [other for other in above[index] if isinstance(other, Node)]
@@ -78,6 +81,11 @@ class Graph(Generic[Inlet]):
                 outlet.max_bytes = budgets.bytes_of_buffer(outlet)
                 for entrance in outlet.entrances:
                     entrance.on_stopped.append(outlet.look_soon)
+        for outlet in self.outlets.values():
+            if any(child.when is not None for child in outlet.children):
+                from flowgen.engine.routing import Router
+
+                outlet.send = Router(outlet).send
         self.nodes = [outlet for outlet in self.outlets.values() if isinstance(outlet, Node)]
         self._timeouts.nodes = [node for node in self.nodes if isinstance(node, ProcessorNode)]
         for _, inlet in self.sources:
@@ -112,10 +120,21 @@ class Graph(Generic[Inlet]):
             inlet = self._inlet_class(task, self.supervisor, self._timeouts)
             self.sources.append((task, inlet))
             return inlet
+        if task.config.rate_limit:
+            context.pace.limit_to(task.config.rate_limit)
         if isinstance(task, Batcher):
-            return BatchNode(task, self.supervisor)
+            node = BatchNode(task, self.supervisor)
+            if task.config.rate_limit:
+                node.receive = Throttle(node).offer
+            return node
         assert isinstance(task, Processor)
         # Two parents may send the very same event, which a tracked node tells apart before the task sees it.
-        return (TrackedNode if self._tracks or task.config.order_by or len(step.parents) > 1 else ProcessorNode)(
-            task, self.supervisor
-        )
+        is_tracked = self._tracks or task.config.order_by or task.config.into or len(step.parents) > 1
+        return (TrackedNode if is_tracked else ProcessorNode)(task, self.supervisor)
+
+
+def _leaves_requests_alone(outlet: Outlet) -> bool:
+    """A service's answer, or a buffer's mix of several requests, is not the caller's to mend or to see."""
+    return isinstance(outlet, Entrance) or (
+        isinstance(outlet, ProcessorNode) and not outlet.task.config.reaches_outside
+    )

@@ -4,6 +4,7 @@ Events move by plain calls, with no queue or coroutine between tasks. `offer` re
 started, or put in the waiting place. If it was not, the sender keeps its slot until its `taken` is called.
 """
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from flowgen.api.task import Task
 from flowgen.engine.acks import Ack, failure_of
 from flowgen.engine.preloading import Preloader, Sender
 from flowgen.engine.supervisor import Supervisor
-from flowgen.errors import FlowgenError
+from flowgen.errors import FlowgenError, InvalidData
 from flowgen.events import templates
 from flowgen.events.event import Event, Failure
 from flowgen.events.payloads import Json
@@ -24,7 +25,7 @@ from flowgen.settings import per_event_templates
 TIME_SLICE = 0.005
 
 
-class _Countdown:
+class Countdown:
     """Tells a sender once the last of several branches has taken its event."""
 
     __slots__ = ("_sender", "branches")
@@ -71,7 +72,7 @@ class Outlet:
 
     def _fan_out(self, event: Event, sender: Sender) -> bool:
         event.ack.pending += len(self.children) - 1
-        countdown = _Countdown(sender)
+        countdown = Countdown(sender)
         for child in self.children:
             if not child.receive(event, countdown):
                 countdown.branches += 1
@@ -92,9 +93,15 @@ class Node(Outlet, ABC):
         # The first is in the waiting place. The others are still in their senders' slots.
         self.waiting: deque[tuple[Event, Sender]] = deque()
         self.failures_matter_below = True
+        self.answers_callers = False  # nothing but the request can be at fault for its input
+        self.when: str | None = task.config.when
         self._pumping = False
         self._preloader = Preloader(supervisor, lambda event: self._preload(task, event), self.offer)
-        self._renders_data = any(map(templates.reads_data, per_event_templates(task.config)))
+        # Where events wait on their way to it, each still in its sender's slot.
+        self.lines = [self._preloader.line]
+        self._renders_data = task.config.into is not None or any(
+            map(templates.reads_data, per_event_templates(task.config))
+        )
         preloads = self._renders_data or type(task).preload is not Task.preload
         self.receive: Callable[[Event, Sender], bool] = self._offer_preloaded if preloads else self.offer
 
@@ -106,14 +113,19 @@ class Node(Outlet, ABC):
     def held(self) -> Iterator[Ack]:
         """The acks of the events from which it may still emit."""
 
+    def takes(self, failure: Failure) -> bool:
+        """Whether its task runs on an event with this failure."""
+        return False
+
     def arriving(self) -> Iterator[Ack]:
         """The acks of the events that it has been sent, and has not begun."""
-        return (event.ack for line in (self.waiting, self._preloader.line) for event, _ in line)
+        return (event.ack for line in (self.waiting, *self.lines) for event, _ in line)
 
     def abort(self) -> None:
         """Drops its work, when there is no time left to drain. The graph then aborts the messages."""
         self.waiting.clear()
-        self._preloader.line.clear()
+        for line in self.lines:
+            line.clear()
 
     def offer(self, event: Event, sender: Sender) -> bool:
         if self.free > 0 and not self.waiting:
@@ -170,6 +182,8 @@ class Node(Outlet, ABC):
     def as_failed(self, event: Event, error: Exception, attempts: int = 1, singled_out: bool = False) -> Event:
         """Logs the failure, and returns the input marked with it."""
         failure = failure_of(self.context.name, error, event.failure, singled_out)
+        if self.answers_callers and isinstance(error, InvalidData) and event.failure is None:
+            failure = dataclasses.replace(failure, for_caller=str(error))
         self.record_failure(event, failure, error, attempts)
         failed = event.copy()
         failed.failure = failure

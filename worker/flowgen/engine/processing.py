@@ -2,17 +2,18 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from logging import WARNING
 from time import perf_counter
 from types import AsyncGeneratorType, CoroutineType
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowgen.api.deferred import Deferred
 from flowgen.api.retry import LONGEST_WAIT
 from flowgen.api.stats import SHORTEST
 from flowgen.api.task import Outputs, Processor, Result
 from flowgen.engine.acks import Ack
+from flowgen.engine.enriching import Enricher
 from flowgen.engine.nodes import TIME_SLICE, Node
 from flowgen.engine.preloading import Sender
 from flowgen.engine.supervisor import Supervisor, as_exception
@@ -22,13 +23,26 @@ from flowgen.events.event import Event, Failure
 _END: Any = object()
 
 
+class _Queued(NamedTuple):
+    """Stands for the result of an attempt that has to wait for its turn."""
+
+    turn: asyncio.Future[None]
+
+
 class ProcessorNode(Node):
     __slots__ = ("jobs", "kept", "process")
 
     def __init__(self, task: Processor[Any], supervisor: Supervisor) -> None:
         super().__init__(task, supervisor, task.config.slots())
         self.task = task
-        self.process = task.process
+        self.enricher = None if task.config.into is None else Enricher(task, task.config.into)
+        self.unpaced = (self.enricher or task).process
+        self.process: Callable[[Event], Any] = self.unpaced
+        # Most tasks never have to wait for a turn, and those pay nothing for it.
+        if task.context.pace.is_in_use:
+            self._keep_pace()
+        else:
+            task.context.pace.on_first_use.append(self._keep_pace)
         self.jobs: dict[Event, Job] = {}
         self.kept = task.context.kept
         if self.receive == self.offer:
@@ -41,7 +55,7 @@ class ProcessorNode(Node):
             return len(self.waiting) == 1
         stats = self.stats
         if event.failure is not None:
-            if self.task.takes_failed:
+            if self.takes(event.failure):
                 stats.received += 1
                 Job(self, event, perf_counter()).attempt()
             elif not self.pass_on_failed(event, self):
@@ -74,11 +88,22 @@ class ProcessorNode(Node):
             Job(self, event, began).follow(output)
         return True
 
+    def takes(self, failure: Failure) -> bool:
+        return self.task.takes_failed and (failure.permanent or not self.task.skips_transient_failures)
+
+    def _keep_pace(self) -> None:
+        self.process = self._paced
+
+    def _paced(self, event: Event) -> Result | _Queued:
+        return _Queued(turn) if (turn := self.context.pace.turn()) else self.unpaced(event)
+
     def held(self) -> Iterator[Ack]:
         return (event.ack for event in self.jobs)
 
     def abort(self) -> None:
         super().abort()
+        with contextlib.suppress(ValueError):
+            self.context.pace.on_first_use.remove(self._keep_pace)
         for job in list(self.jobs.values()):
             job.abort()
 
@@ -109,7 +134,7 @@ class Job:
         self.emitted = 0
         self.ended = False
         self.waits = False  # for its next attempt
-        self._pending: asyncio.Handle | asyncio.Task[None] | None = None
+        self._pending: asyncio.Handle | asyncio.Future[None] | None = None
         self._outputs: Iterator[Event | None] | None = None
         self._room: asyncio.Future[None] | None = None
         node.free -= 1
@@ -120,16 +145,30 @@ class Job:
         """Whether its task was shown to work for other messages before the attempt that last failed or hangs."""
         return False
 
+    @property
+    def is_queued(self) -> bool:
+        """Whether it waits for its turn, which is no fault of its event."""
+        return self.waits and isinstance(self._pending, asyncio.Future)
+
     def attempt(self) -> None:
+        self._call(self.node.process)
+
+    def _take_turn(self, turn: asyncio.Future[None]) -> None:
+        if not (self.ended or turn.cancelled()):
+            if self.attempts == 1:
+                self.began = perf_counter()
+            self.node.supervisor.call(self._call, self.node.unpaced)
+
+    def _call(self, process: Callable[[Event], Any]) -> None:
         self.waits = False
         result: Result | _Raised
         try:
-            result = self.node.process(self.event)
+            result = process(self.event)
         except BaseException as error:
             result = _Raised(error)
         self.follow(result)
 
-    def follow(self, result: Result | _Raised) -> None:
+    def follow(self, result: Result | _Raised | _Queued) -> None:
         if type(result) is Event or result is None:
             self.succeed(result)
         elif isinstance(result, CoroutineType):
@@ -143,6 +182,9 @@ class Job:
                 result.waiter = self
             else:
                 self.resolve(*result.result)
+        elif isinstance(result, _Queued):
+            self.waits, self._pending = True, result.turn
+            result.turn.add_done_callback(self._take_turn)
         elif isinstance(result, Iterator):
             self._outputs = result
             self._stream()
@@ -196,6 +238,9 @@ class Job:
         node = self.node
         self._outputs = None
         retry = node.task.config.retry
+        asked = min(error.retry_after, LONGEST_WAIT) if isinstance(error, TransientError) else 0.0
+        if asked:  # the service wants less from the whole task, not only from this event
+            node.context.pace.hold(asked)
         if not is_transient(error) or not retry.allows_another(self.attempts):
             self._end(error)
             if node.pass_on_failed(node.as_failed(self.event, error, self.attempts, self.singled_out), node):
@@ -203,7 +248,6 @@ class Job:
         elif self.event.ack.abandoned:
             self.give_up(describe(error))
         else:
-            asked = min(error.retry_after, LONGEST_WAIT) if isinstance(error, TransientError) else 0.0
             wait = max(retry.wait_after(self.attempts), asked)
             node.stats.retries += 1
             node.stats.last_error = cause = describe(error)

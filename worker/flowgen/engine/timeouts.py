@@ -39,7 +39,8 @@ class Timeouts:
         slack = seconds * (1 - _SHARE_IN_ONE_TASK)
         was_held_up = perf_counter() > began + seconds + slack  # the whole worker stood still, so the timer came late
         for job in () if was_held_up else self._jobs_of.get(message, ()):
-            if not job.ended and not job.emitted and job.began <= began + slack and not job.node.context.is_held_up:
+            is_excused = job.is_queued or job.node.context.is_held_up
+            if not job.ended and not job.emitted and job.began <= began + slack and not is_excused:
                 patient = job.node.task.config.retry.max_attempts is None
                 return Failure(source, text, False, singled_out=job.singled_out, timed_out=True, cut_short=patient)
         return Failure(source, text, False, alone=False, timed_out=True)

@@ -1,5 +1,5 @@
-"""A processor for which the end of each event matters: to `order_by`, to a span, or to telling an outage from a bad
-message. Every event gets a `Job` here, and other processors pay nothing for that.
+"""A processor for which the end of each event matters: to `order_by`, `into` or a span, or to telling an outage from
+a bad message. Every event gets a `Job` here, and other processors pay nothing for that.
 """
 
 import math
@@ -44,7 +44,9 @@ class TrackedNode(ProcessorNode):
         self.successes = task.context.flow.per_flow.get(_Successes, key=task.name)
 
     def start(self, event: Event, sender: Sender | None = None) -> bool:
-        if (sender is not None and (self.free <= 0 or self.waiting)) or (event.failure and not self.task.takes_failed):
+        if (sender is not None and (self.free <= 0 or self.waiting)) or (
+            event.failure and not self.takes(event.failure)
+        ):
             return super().start(event, sender)
         self.stats.received += 1
         if self.lanes is None:
@@ -116,6 +118,8 @@ class _TrackedJob(Job):
     def _end(self, error: Exception | None) -> None:
         super()._end(error)
         node = self.node
+        if node.enricher is not None:
+            node.enricher.forget(self.event)
         # A success that came too late for its own message would only show that the task is slow for all.
         if error is None and not self.event.ack.abandoned:
             node.successes.note(self.event.ack, self._attempt_began)

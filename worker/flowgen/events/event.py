@@ -33,6 +33,7 @@ class Failure:
     timed_out: bool = False
     # It timed out in a task that was told to try for ever.
     cut_short: bool = False
+    for_caller: str | None = None  # what is wrong with the request, if that is all that is wrong
 
 
 class Event:

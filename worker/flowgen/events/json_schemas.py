@@ -1,5 +1,6 @@
 """Checks values against a user's JSON Schema. Nothing that a schema refers to is ever fetched."""
 
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -10,9 +11,19 @@ import referencing.exceptions
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 
+# A fixed list, since the library's own depends on which other packages happen to be installed.
+_FORMATS = jsonschema.FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
+
+
+@_FORMATS.checks("date-time", raises=ValueError)
+def _is_date_time(value: object) -> bool:
+    return not isinstance(value, str) or datetime.fromisoformat(value.upper()).tzinfo is not None
+
 
 class JsonSchema:
-    def __init__(self, schema: dict[str, Any], references: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, schema: dict[str, Any], references: dict[str, Any] | None = None, checks_formats: bool = False
+    ) -> None:
         """`references` are the other schemas that a `$ref` may name. Each must have its `$schema`."""
         kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
         try:
@@ -20,7 +31,11 @@ class JsonSchema:
         except jsonschema.SchemaError as error:
             raise PermanentError(f"not a valid JSON Schema: {_pointer(error)}{error.message[:200]}") from None
         others = [(name, referencing.Resource.from_contents(each)) for name, each in (references or {}).items()]
-        self._validator = kind(schema, registry=referencing.Registry().with_resources(others))
+        self._validator = kind(
+            schema,
+            registry=referencing.Registry().with_resources(others),
+            format_checker=_FORMATS if checks_formats else None,
+        )
 
     def problem(self, value: Any) -> str | None:
         """The first thing wrong, in words that hold none of the value."""

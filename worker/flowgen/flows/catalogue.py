@@ -62,6 +62,7 @@ TASK_TYPES = {
         TaskType("buffer", "core.buffer:Buffer"),
         TaskType("convert", "core.convert:Convert"),
         TaskType("log", "core.log:Log"),
+        TaskType("validate", "validate.task:Validate"),
         TaskType("script", "script.script:Script"),
         TaskType("http_endpoint", "http.endpoint:HttpEndpoint"),
         TaskType("http_request", "http.request:HttpRequest"),

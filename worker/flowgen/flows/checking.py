@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from flowgen.api import Checking, FieldPath, Finding, RedeliveringConfig, SourceConfig, TaskConfig
+from flowgen.api import Checking, FieldPath, Finding, ProcessorConfig, RedeliveringConfig, SourceConfig, TaskConfig
 from flowgen.api.config import resource_references
 from flowgen.delivery import dead_letters
 from flowgen.delivery.dead_letters import DeadLetterConfig
@@ -14,6 +14,7 @@ from flowgen.errors import PermanentError, did_you_mean
 from flowgen.flows.app_config import AppConfig
 from flowgen.flows.catalogue import ALIASES, TASK_TYPES, StandIn, TaskType
 from flowgen.flows.model import MAX_TASKS, DeadLetterSettings, FlowSettings
+from flowgen.flows.route_checks import check_when
 from flowgen.flows.validation import validate
 
 
@@ -91,7 +92,10 @@ def check_flow(
             upstream = tuple(config for index in sorted(above[-1]) if (config := items[index].config))
             task = CheckedTask(item.type, item.config, item.parents, Checking(read_resource, upstream), item.fields)
             flow.tasks.append(task)
-            flow.problems += [dataclasses.replace(found, field=(*item.path, *found.field)) for found in _check(task)]
+            flow.problems += [
+                dataclasses.replace(found, field=(*item.path, *found.field))
+                for found in (*_check(task), *_check_route(item, items))
+            ]
     if flow.ok and flow.settings and flow.settings.parallel_instances != 1:
         once = ", ".join(f"'{source.name}'" for source in flow.sources() if source.runs_once)
         if once:
@@ -221,6 +225,15 @@ def _check_serving(items: list[_Item], app: AppConfig) -> Iterator[Finding]:
             if (config.listener, route) in routes:
                 yield Finding(f"'{routes[config.listener, route]}' already answers {route}", item.path)
             routes[config.listener, route] = config.name
+
+
+def _check_route(item: _Item, items: list[_Item]) -> Iterator[Finding]:
+    if isinstance(item.config, ProcessorConfig) and item.config.when is not None:
+        siblings = [
+            [other.fields.get("when") for other in items if parent in other.parents and other is not item]
+            for parent in item.parents
+        ]
+        yield from check_when(item.config.when, siblings)
 
 
 def _check(task: CheckedTask) -> Iterator[Finding]:

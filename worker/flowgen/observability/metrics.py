@@ -18,6 +18,7 @@ _COUNTERS = {
     "received": ("flowgen_task_events_received", "Events that the task started on."),
     "emitted": ("flowgen_task_events_emitted", "Events that the task passed on."),
     "filtered": ("flowgen_task_events_filtered", "Events for which the task emitted nothing."),
+    "skipped": ("flowgen_task_events_skipped", "Events that the task's `when` did not take."),
     "failed": ("flowgen_task_events_failed", "Events that failed in the task after their last attempt."),
     "retries": ("flowgen_task_retries", "Attempts that failed and were tried again."),
 }

@@ -118,7 +118,8 @@ class Overview:
             passes_on = isinstance(node, Node) and node.failures_matter_below
             failing = [parent for parent in step.parents if sends_failed[parent] and (handles or passes_on)]
             sends_failed.append(passes_on and bool(self._changes[index].failed or (failing and not handles)))
-            feeding = [parent for parent in step.parents if self._changes[parent].emitted or parent in failing]
+            takes_any = not getattr(step.config, "when", None) or self._changes[index].received
+            feeding = [one for one in step.parents if (takes_any and self._changes[one].emitted) or one in failing]
             fed_by.append([flow.steps[parent].config.name for parent in feeding])
         return fed_by
 
@@ -139,6 +140,8 @@ class Overview:
             "received": stats.received,
             "emitted": stats.emitted,
             "filtered": stats.filtered,
+            "skipped": stats.skipped,
+            **{name: value for name in ("when", "into") if (value := show(getattr(step.config, name, None)))},
             "failed": stats.failed + stats.nacked,
             "retries": stats.retries,
             "last_error": show(stats.last_error),

@@ -135,12 +135,14 @@ def _explained_by(step: Step, node: object) -> float | None:
     if isinstance(node, BatchNode) and node.holding:
         return node.task.timeout
     if isinstance(node, ProcessorNode) and node.jobs:
-        return 0.0 if all(job.waits for job in node.jobs.values()) else _longest_wait(step)
+        return node.context.pace.interval if all(job.waits for job in node.jobs.values()) else _longest_wait(step)
     return None
 
 
 def _longest_wait(step: Step) -> float:
-    return step.config.longest_attempt() if isinstance(step.config, ProcessorConfig) else 0.0
+    if not isinstance(config := step.config, ProcessorConfig):
+        return 0.0
+    return config.longest_attempt() + (config.rate_limit.seconds / config.rate_limit.turns if config.rate_limit else 0)
 
 
 def _last_error(step: Step) -> str:

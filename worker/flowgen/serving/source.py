@@ -20,7 +20,9 @@ _HEARTBEAT_SECONDS = 10.0
 
 
 class FlowFailed(Exception):
-    pass
+    def __init__(self, message: str, for_caller: str | None = None) -> None:
+        super().__init__(message)
+        self.for_caller = for_caller
 
 
 class ServingSource(Source[Config]):
@@ -111,7 +113,7 @@ class ServingSource(Source[Config]):
         if delivery.withdrawn:
             raise answers.too_busy() if admission.open else answers.not_running()
         if delivery.failure is not None:
-            raise FlowFailed(delivery.failure.message)
+            raise FlowFailed(delivery.failure.message, delivery.failure.for_caller)
 
 
 def results_of(replies: Replies) -> list[Payload]:

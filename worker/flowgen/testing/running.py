@@ -116,7 +116,8 @@ def _meta(fed: Fed, source: CheckedTask) -> dict[str, Any]:
 
 def _watch(outlet: Outlet, record: Record, clock: int | None) -> None:
     """Its children must be watched first."""
-    name, send = outlet.context.name, outlet.children[0].receive if len(outlet.children) == 1 else outlet.send
+    is_direct = len(outlet.children) == 1 and outlet.children[0].when is None
+    name, send = outlet.context.name, outlet.children[0].receive if is_direct else outlet.send
 
     def sending(event: Event, sender: Sender) -> bool:
         event.timestamp = clock or event.timestamp
@@ -128,10 +129,10 @@ def _watch(outlet: Outlet, record: Record, clock: int | None) -> None:
     if isinstance(outlet, Node):
         # `log` is given failed events too, but only to print them.
         start, task = outlet.start, outlet.task if isinstance(outlet, ProcessorNode) else None
-        handles_failed = task is not None and task.takes_failed and task.config.runs_code
+        handles, takes = task is not None and task.config.runs_code, outlet.takes
 
         def starting(event: Event) -> None:
-            if event.failure is None or handles_failed:
+            if event.failure is None or (handles and takes(event.failure)):
                 record.received[name].append(event)
             start(event)
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from flowgen.api import Processor, ProcessorConfig, Retry, SourceConfig
+from flowgen.api import Processor, ProcessorConfig, ResultShape, Retry, SourceConfig
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.event import Event
 from flowgen.events.payloads import Json
@@ -20,20 +20,25 @@ _MOST_ATTEMPTS = 10
 
 
 class _StubConfig(ProcessorConfig):
+    runs_code = True  # so that `into` keeps the meta that the test gives
     answers: list[Any]
+    shape: ResultShape
+
+    def result_shape(self) -> ResultShape:
+        return self.shape
 
 
 class Stub(Processor[_StubConfig]):
     calls = 0
 
-    def process(self, event: Event) -> Iterator[Event]:
+    def process(self, event: Event) -> Iterator[Event] | None:
         answers: list[Answer] = self.config.answers
         answer = answers[min(self.calls, len(answers) - 1)]
         self.calls += 1
         if answer.error is not None:
             raise (TransientError if answer.transient else PermanentError)(answer.error)
         results = [answer.result] if answer.results is None else answer.results
-        return (self.output(event, Json(result), meta=event.meta | answer.meta) for result in results)
+        return (self.output(event, Json(one), meta=event.meta | answer.meta) for one in results) if results else None
 
 
 def flow_for(case: Case, flow: LoadedFlow) -> LoadedFlow:
@@ -48,10 +53,11 @@ def _task_for(case: Case, task: CheckedTask, has_children: bool) -> CheckedTask:
     config = task.config
     if isinstance(config, SourceConfig):
         return task
+    assert isinstance(config, ProcessorConfig)
     attempts = config.retry.max_attempts if isinstance(config.retry.max_attempts, int) else _MOST_ATTEMPTS
     retry = Retry.model_validate({"max_attempts": attempts, "initial_backoff": "1ms", "max_backoff": "1ms"})
     # One at a time is an order that the flow could really have, and it is the same in each run.
-    steady = {"max_in_flight": 1, "retry": retry}
+    steady = {"max_in_flight": 1, "retry": retry, "rate_limit": None}
     if config.name not in case.stubs and not config.reaches_outside:
         ready = validate(type(config), task.fields, env=os.environ)
         if ready.value is None:
@@ -60,4 +66,5 @@ def _task_for(case: Case, task: CheckedTask, has_children: bool) -> CheckedTask:
         return dataclasses.replace(task, config=config.model_copy(update=given | steady))
     answers = case.stubs.get(config.name) or [Answer(error="it has no stub") if has_children else Answer(result={})]
     fields = {"name": config.name, "answers": answers if isinstance(answers, list) else [answers], **steady}
+    fields |= {"when": config.when, "into": config.into, "shape": config.result_shape()}
     return replaced(task, Stub, _StubConfig.model_validate(fields))

@@ -90,6 +90,7 @@ function totalsOf(task) {
     [`${count(task.received)} in`, ""],
     [task.is_source ? `${count(task.acked)} delivered` : `${count(task.emitted)} out`, ""],
     [some(task.filtered, "filtered"), ""],
+    [some(task.skipped, "skipped"), ""],
     [some(task.backlog, "in backlog"), ""],
     [refused, "bad"],
     [some(task.failed, "failed"), "bad"],

@@ -98,6 +98,10 @@ class IterateConfig(ProcessorConfig):
         None, "The top-level key that holds the array; unset, the data itself is the array."
     )
 
+    def check(self, checking: Checking) -> Iterable[Finding]:
+        if self.into is not None:
+            yield Finding("into would join what iterate has just taken apart; remove it", ("into",))
+
 
 class BufferConfig(ProcessorConfig):
     """Gathers events into batches.
@@ -132,6 +136,8 @@ class BufferConfig(ProcessorConfig):
         return False
 
     def check(self, checking: Checking) -> Iterable[Finding]:
+        if self.into is not None:
+            yield Finding("a batch has many inputs, so there is none that into could add to; remove it", ("into",))
         for field in ("max_in_flight", "order_by"):
             if getattr(self, field) is not None:
                 yield Finding(f"{field} has no effect on a buffer, which keeps order", (field,), warning=True)

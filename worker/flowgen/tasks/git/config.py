@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
-from flowgen.api import Checking, Finding, ProcessorConfig
+from flowgen.api import Checking, Finding, ProcessorConfig, ResultShape
 from flowgen.clients.loopback import is_private_channel
 from flowgen.settings import POSITIVE, Duration, option, required
 
@@ -70,6 +70,9 @@ class GitSyncConfig(ProcessorConfig):
     max_total_size: int = option(100 * 2**20, "The most bytes in all emitted files.", ge=1)
     max_repository_size: int = option(2**30, "The most bytes in the whole commit, packed or unpacked.", ge=1)
     timeout: Annotated[Duration, POSITIVE] = option("5m", "The longest that a download may take.")
+
+    def result_shape(self) -> ResultShape:
+        return "each"
 
     def check(self, checking: Checking) -> Iterable[Finding]:
         if self.credentials_path and "{{" not in self.repository_url:

@@ -70,8 +70,8 @@ class HttpEndpoint(ServingSource[HttpEndpointConfig]):
             await admission.wait(delivery, self.config.ack_timeout)
         if delivery.withdrawn:
             raise answers.too_busy() if admission.open else answers.not_running()
-        if delivery.failure is not None:
-            raise Refusal(500, "the flow failed")
+        if (failure := delivery.failure) is not None:
+            raise Refusal(422, failure.for_caller) if failure.for_caller else Refusal(500, "the flow failed")
         return self._results(replies) if replies and self._sends_result else answers.empty()
 
     async def _stream(
@@ -86,8 +86,10 @@ class HttpEndpoint(ServingSource[HttpEndpointConfig]):
             ending = b"".join(frame(result.view()) for result in results)
         except answers.TimedOut:
             ending = frame({"error": "Flow completion timed out."})
-        except FlowFailed:
-            ending = frame({"error": "the flow failed"})
+        except FlowFailed as failed:
+            if failed.for_caller and not stream.response.prepared:
+                raise Refusal(422, failed.for_caller) from None
+            ending = frame({"error": failed.for_caller or "the flow failed"})
         except Refusal as refusal:
             if not stream.response.prepared:
                 raise

@@ -58,7 +58,7 @@ class MongodbCollection(Processor[MongodbCollectionConfig]):
                 for document in documents:
                     progress.last_read = document
                     yield self._document(event, document)
-        if progress.last_read is None:
+        if progress.last_read is None and self.config.into is None:
             yield self.output(event, Json({"matched": 0}))
 
     async def _write(self, event: Event) -> Event:

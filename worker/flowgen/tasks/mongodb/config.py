@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
-from flowgen.api import Checking, Finding, ProcessorConfig, RedeliveringConfig, check_order
+from flowgen.api import Checking, Finding, ProcessorConfig, RedeliveringConfig, ResultShape, check_order
 from flowgen.events import templates
 from flowgen.settings import PER_EVENT, Renamed, option, required
 
@@ -71,6 +71,9 @@ class MongodbCollectionConfig(ProcessorConfig):
         if isinstance(self.filter, str) and not (self.filter.startswith("{{") and self.filter.endswith("}}")):
             raise ValueError("filter is a map, or one placeholder that gives a map; write JSON without outer quotes")
         return self
+
+    def result_shape(self) -> ResultShape:
+        return "each" if self.operation == "read" else "one"
 
     def check(self, checking: Checking) -> Iterable[Finding]:
         if self.operation == "write" and self.filter:

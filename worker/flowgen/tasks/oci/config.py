@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from flowgen.api import ProcessorConfig
+from flowgen.api import ProcessorConfig, ResultShape
 from flowgen.settings import POSITIVE, Duration, option, required
 
 DIGEST = r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}"
@@ -38,3 +38,6 @@ class OciSyncConfig(ProcessorConfig):
     max_file_size: int = option(10 * 2**20, "The most bytes in an unpacked file.", ge=1)
     max_total_size: int = option(100 * 2**20, "The most bytes in all unpacked files.", ge=1)
     timeout: Annotated[Duration, POSITIVE] = option("5m", "The longest that a layer's download may take.")
+
+    def result_shape(self) -> ResultShape:
+        return "each"

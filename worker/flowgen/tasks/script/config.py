@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, ClassVar, Literal
 
 from flowgen._rhai import CompileError, Program
-from flowgen.api import Checking, Finding, ProcessorConfig
+from flowgen.api import Checking, Finding, ProcessorConfig, ResultShape
 from flowgen.errors import did_you_mean
 from flowgen.settings import POSITIVE, VERBATIM, Duration, Renamed, Settings, TextOrResource, option, required
 from flowgen.tasks.script.modules import Modules
@@ -38,8 +38,8 @@ class ScriptConfig(ProcessorConfig):
     code: TextOrResource = required("The script, or the resource that holds it.")
     engine: Literal["rhai"] = option("rhai", "The script's language.")
     limits: Limits = option({}, "What one run may use.")
-    handles_failed: Annotated[bool | None, VERBATIM] = option(
-        None, "Whether it runs on failed events; by default, if the code reads event.error."
+    handles_failed: Annotated[bool | Literal["permanent"] | None, VERBATIM] = option(
+        None, "Whether it runs on failed events, or only on `permanent` ones; by default, if it reads event.error."
     )
     returns: Literal["data", "events"] = option(
         "data", "With events, an array is many events and a map's data, subject and id keys describe one."
@@ -82,6 +82,9 @@ class ScriptConfig(ProcessorConfig):
 
     def may_split(self) -> bool:
         return self.returns == "events"
+
+    def result_shape(self) -> ResultShape:
+        return "each" if self.returns == "events" else "one"
 
     def writes_cache(self, checking: Checking) -> bool:
         program = self._program_if_valid(checking)

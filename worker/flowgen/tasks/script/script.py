@@ -49,7 +49,9 @@ class Script(Processor[ScriptConfig]):
         self._needs_data = program.needs_data
         self._needs_meta = program.needs_meta
         self._needs_envelope = program.needs_envelope
-        self.takes_failed = program.reads_error if self.config.handles_failed is None else self.config.handles_failed
+        handles_failed = self.config.handles_failed
+        self.takes_failed = program.reads_error if handles_failed is None else bool(handles_failed)
+        self.skips_transient_failures = handles_failed == "permanent"
 
     async def close(self) -> None:
         if hasattr(self, "_program"):
