@@ -36,6 +36,14 @@ async def test_bytes_of_a_string_that_are_not_utf_8_are_spelt_out(shop):
         assert [data["name"] for data in flow["sink"].data] == ["caf\\xe9", "caf\\xe8"]
 
 
+async def test_a_read_with_into_always_gives_a_list(shop):
+    shop.db.orders.insert_many([{"_id": 1, "n": 1}, {"_id": 2, "n": 2}, {"_id": 3, "n": 2}])
+    async with shop.doing("read", filter={"n": "{{event.data.n}}"}, into="orders") as flow:
+        for n in range(3):
+            assert not await error_of(flow, {"n": n})
+        assert [[order["_id"] for order in data["orders"]] for data in flow["sink"].data] == [[], [1], [2, 3]]
+
+
 async def test_a_read_waits_for_the_next_task_and_a_retry_goes_on_where_it_broke(shop):
     ids = [*range(700), *(f"{n:04}" for n in range(700))]
     shop.db.orders.insert_many([{"_id": id} for id in ids])
