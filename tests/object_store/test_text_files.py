@@ -60,6 +60,8 @@ def test_bytes_that_are_no_text_are_never_replaced(content, encoding):
         "item,qty,\nTée,20,\nJam,40,\n",
         "Orders in May\nitem,qty\nTée,20,\nJam,40,\n",
         TEXT.replace("\n", "\r"),
+        '"",""\n' + TEXT,
+        TEXT + "\x1a",
     ],
 )
 def test_a_title_and_delimiters_that_end_lines_are_passed_over(text):
@@ -99,6 +101,29 @@ ADVICE = {
     "years as names": ("Sales\nitem,2024\nJam,4\n", "a.csv", {"delimiter": ","}, [0], table("item 2024", ("Jam", 4))),
     "one column": ("name\nLee, Ann\nRoy, Bo\n", "a.csv", {}, [1], table("name", ("Lee, Ann",), ("Roy, Bo",))),
     "a header with a gap": ("item,\nTée,20\n", "a.csv", {}, [2], table("item column_2", ("Tée", 20))),
+    "a gap above text": (
+        "item,\nTea,hot\nJam,red\n",
+        "a.csv",
+        {},
+        [1],
+        table("item column_2", ("Tea", "hot"), ("Jam", "red")),
+    ),
+    "one column of lists": ("tags\na,b\nc,d\n", "a.csv", {}, [1], table("tags", ("a,b",), ("c,d",))),
+    "a word above text": ("Staff\nname,town\nAnn,Ely\n", "a.csv", {}, [0], table("name town", ("Ann", "Ely"))),
+    "two header rows": (
+        "Shop\tMay\t\nitem\tin\tout\nJam\t1\t2\n",
+        "a.tsv",
+        {},
+        [0],
+        table("item in out", ("Jam", 1, 2)),
+    ),
+    "two header rows in a sheet": (
+        workbook([["Shop", "May", None, "June"], ["item", "in", "out", "left"], ["Jam", 1, 2, 3]]),
+        "a.xlsx",
+        {},
+        [0],
+        table("item in out left", ("Jam", 1, 2, 3)),
+    ),
     "a short first row": (
         "a,b\nc,d,e\nf,g,h\n",
         "a.csv",
@@ -180,3 +205,29 @@ def test_escapes_survive_the_ends_of_blocks():
 
 def test_a_first_line_that_opens_no_document_gets_no_advice_to_read_one():
     assert not advice_in(refusal("// orders\n" + LINES, "a.jsonl"))
+
+
+def test_a_title_of_several_words_is_passed_over_above_text():
+    assert read("Our staff\nname,town\nAnn,Ely\n") == table("name town", ("Ann", "Ely"))
+
+
+def test_a_tab_may_follow_a_closing_quote():
+    assert read('a,b\n"x"\t,2\n') == [{"a": "x\t", "b": 2}]
+
+
+@pytest.mark.parametrize(("label", "codec", "text"), [("x-sjis", "cp932", "①"), ("windows-874", "cp874", "ก")])
+def test_encoding_takes_the_labels_of_the_web(label, codec, text):
+    assert read(f"a\n{text}\n".encode(codec), encoding=label) == [{"a": text}]
+
+
+def test_an_encoding_that_windows_extends_is_named():
+    assert "such as cp932" in refusal("a\n①\n".encode("cp932"), encoding="shift_jis")
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(("encoding", "bad"), [("utf-8", b"\xe9x"), ("utf-16", b"\x00\xd8x\x00"), ("utf-8", b"\xc3")])
+def test_a_byte_that_is_no_text_names_its_line(encoding, bad, ending):
+    content = (f'"é"{ending}' * 5000).encode(encoding) + bad
+    for name, file in {"a.csv": content, "a.json": content, "a.jsonl.gz": gzip.compress(content)}.items():
+        assert "line 5001:" in refusal(file, name)
+    assert "line 5001:" in refusal(zipped({"a.csv": content}), "a.zip")

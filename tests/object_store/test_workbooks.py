@@ -147,3 +147,43 @@ def test_rows_that_are_read_are_not_kept():
 def test_openpyxl_still_has_the_private_parser_that_is_used():
     parser = importlib.import_module("openpyxl.worksheet._reader").WorkSheetParser(None, [], data_only=True)
     assert callable(parser.parse_row) and parser.row_dimensions == {}
+
+
+SHEET_PART = "xl/worksheets/sheet1.xml"
+
+
+@pytest.mark.parametrize(
+    ("part", "pattern", "replacement", "times", "cause"),
+    [
+        (SHEET_PART, b'r="B2"', b'r="A2"', 1, "cell A2 twice"),
+        (SHEET_PART, b"<v>2</v>", b"<v>-1</v>", 1, "no text number -1"),
+        (SHEET_PART, b'(?=<c r="A2")', b"<c/>", 250_000, "a row is over the limit"),
+        ("xl/sharedStrings.xml", b"Jam", b"x", 33 * 2**20, "a row is over the limit"),
+        ("xl/styles.xml", b"(?=<fonts)", b" ", 33 * 2**20, "styles.xml is over the limit"),
+    ],
+)
+def test_a_workbook_that_no_spreadsheet_saves_is_refused(part, pattern, replacement, times, cause):
+    content = edited(workbook([["item", "qty"], ["Jam", 7]]), part, pattern, replacement * times)
+    assert cause in refusal(content, "a.xlsx")
+
+
+def test_one_long_text_in_every_cell_counts_against_the_row():
+    assert "a row is over the limit" in refusal(workbook([["x" * 32_000] * 1100]), "a.xlsx")
+
+
+def test_what_lies_around_the_rows_is_not_kept():
+    content = edited(workbook([["a"], [1]]), SHEET_PART, b"(?<=</sheetData>)", b'<x y="z"/>' * 30_000)
+    assert read(workbook([["a"], [1]]), "a.xlsx")  # imports the reader
+    tracemalloc.start()
+    try:
+        assert read(content, "a.xlsx") == [{"a": 1}]
+        assert tracemalloc.get_traced_memory()[1] < 5_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_german_name_for_the_general_format_is_no_date():
+    def fill(book, sheet):
+        sheet.write_column(0, 0, ["n", 12], book.add_format({"num_format": "Standard"}))
+
+    assert read(workbook(fill), "a.xlsx") == [{"n": 12}]

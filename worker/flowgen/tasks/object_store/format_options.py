@@ -34,7 +34,13 @@ def _text_encoding(name: str) -> str:
     try:
         "a".encode(name)
     except (LookupError, ValueError):
-        raise ValueError("must name a text encoding, such as utf-8, utf-16 or windows-1252") from None
+        import webencodings
+
+        # Python's names come first, since the web reads some of them, such as latin-1, as another encoding.
+        web = webencodings.lookup(name)
+        if web is None or web.name in ("replacement", "x-user-defined"):
+            raise ValueError("must name a text encoding, such as utf-8, utf-16 or windows-1252") from None
+        return str(web.codec_info.name)
     return name
 
 

@@ -13,6 +13,7 @@ from flowgen.tasks.object_store.formats.source import MAX_ROW_CHARACTERS
 
 # The csv module stops at cells of 128 KiB, and has no setting for one reader.
 csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_ROW_CHARACTERS))
+_DOS_END_OF_FILE = "\x1a"
 
 
 class Dialect:
@@ -21,11 +22,11 @@ class Dialect:
         self.quote = "" if options.quote == "none" else options.quote or '"'
         self.escape = "\\" if options.escape else ""
         # These patterns suit both Python and RE2.
-        mark, quote = rf"\x{ord(delimiter):02x}", self.quote
+        mark, quote = rf"\x{ord(delimiter):02x}", self.quote or '"'
         escaped, escape = (r"|\\.", r"\\") if self.escape else ("", "")
         bare = rf"(?:[^{mark}\r\n{escape}]{escaped})"
         opened = rf"{quote}(?:[^{quote}{escape}]|{quote}{quote}{escaped})*"
-        padding = " *" if delimiter != " " else ""
+        padding = "[{}]*".format(" \t".replace(delimiter, ""))
         cell = rf"(?:{opened}{quote}{padding}|(?:[^{quote}{mark}\r\n{escape}]{escaped}){bare}*|)"
         self._in_order = rf"(?s)\A(?:{cell}[{mark}\r\n])*(?:{opened}|{cell})\z"
         self._good_cells = re.compile(rf"(?s)(?:{cell.replace('*', '*+')}[{mark}\r\n])*+")
@@ -57,7 +58,7 @@ class Dialect:
 
     def is_blank(self, row: str) -> bool:
         """A row with a quoted empty cell is not blank: that is how a row of nulls is written."""
-        return not row.strip(self.delimiter + " \t\r\n")
+        return not row.strip(self.delimiter + " \t\r\n" + _DOS_END_OF_FILE)
 
     def misquoted(self, text: str) -> int | None:
         """Where the first cell starts that goes on after its closing quote. Parsers drop such a cell's quotes."""

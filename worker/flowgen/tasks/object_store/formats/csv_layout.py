@@ -53,6 +53,8 @@ def find(text: TextIO, options: FormatOptions) -> Layout | None:
         return None
     if goes_on and len(records) > 2:
         records.pop()  # it may go on in the text that is not read yet
+    while options.has_header and len(records) > 1 and len(records[0].cells) > 1 and not records[0].filled:
+        del records[0]  # a blank row, from a program that quotes every cell
     if options.skip_rows is None:
         records = records[headers.first_of_table(records, options.has_header) :]
     top = records[0]

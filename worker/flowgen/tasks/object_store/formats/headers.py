@@ -49,9 +49,13 @@ def first_of_table(records: list[Record], has_header: bool, unit: str = "line") 
     elif has_header and padded and top.filled * 2 <= widest and widest > 1:
         start = next(record for record in records if record.filled * 2 > widest)
     else:
+        if has_header and _has_second_row(top, rows):
+            raise _two_rows(top, rows[0], unit)
         return 0
     titles = next((index for index, record in enumerate(records) if record.filled > 1), 0)
     if has_header and titles and _is_header(records[titles], records[titles + 1 :], records[titles - 1]):
+        if _has_second_row(records[titles], records[titles + 1 :]):
+            raise _two_rows(records[titles], records[titles + 1], unit)
         return titles
     skip = f"`skip_rows: {start.line - 1}`"
     if has_header and start.has_values:
@@ -76,10 +80,32 @@ def first_of_table(records: list[Record], has_header: bool, unit: str = "line") 
 def _is_header(header: Record, rows: list[Record], title: Record) -> bool:
     if header.has_values or not width_of(header, rows) or any(row.filled > header.filled for row in rows):
         return False
-    if header.line > title.line + 1 or len(title.cells) > 1 or any(row.has_values for row in rows):
+    if header.line > title.line + 1 or any(row.has_values for row in rows):
         return True
-    # "Smith, Ann" under "name" is more likely a cell that lacks its quotes.
-    return bool(rows) and not any(cell.startswith(" ") for cell in header.cells)
+    # Above nothing but text, one word may as well be a header that names only its first column.
+    if len(" ".join(title.cells).split()) < 2:
+        return False
+    # "Smith, Ann" under "full name" is more likely a cell that lacks its quotes.
+    return len(title.cells) > 1 or (bool(rows) and not any(cell.startswith(" ") for cell in header.cells))
+
+
+def _has_second_row(header: Record, rows: list[Record]) -> bool:
+    """A name that spans columns leaves gaps, and the row below has words there, on top of columns of numbers."""
+    if len(rows) < 2 or rows[0].has_values:
+        return False
+    for position, (name, below) in enumerate(zip(header.cells, rows[0].cells, strict=False)):
+        if not name.strip() and below.strip() and any(header.cells[:position]):
+            column = [cell.strip() for row in rows[1:] for cell in row.cells[position : position + 1] if cell.strip()]
+            if column and all(_NUMBER_OR_DATE.fullmatch(cell) for cell in column):
+                return True
+    return False
+
+
+def _two_rows(first: Record, second: Record, unit: str) -> PermanentError:
+    return PermanentError(
+        f"{unit}s {first.line} and {second.line} both look like a header. To take the names from {unit} {second.line}, "
+        f"set `skip_rows: {second.line - 1}`. If that {unit} is data, set `skip_rows: {first.line - 1}`"
+    )
 
 
 def column_names(header: list[str | None]) -> list[str]:

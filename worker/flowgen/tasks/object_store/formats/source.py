@@ -17,6 +17,17 @@ MAX_ROW_CHARACTERS = 32 * MIB
 MAX_BATCH_BYTES = 128 * MIB
 MAX_WHOLE_BYTES = 128 * MIB
 BYTE_ORDER_MARK = "\ufeff"
+# Half of a character, which no valid text holds.
+_BAD_BYTE, _MARK_BAD_BYTES = "\udc00", "flowgen.mark"
+codecs.register_error(_MARK_BAD_BYTES, lambda error: (_BAD_BYTE, cast(UnicodeDecodeError, error).end))
+# What Windows saves under the name of a smaller encoding.
+_LIKELY_INSTEAD = {
+    "utf-8": "windows-1252",
+    "shift_jis": "cp932",
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "euc_kr": "cp949",
+}
 
 Opener = Callable[[], AbstractContextManager[BinaryIO]]
 
@@ -96,26 +107,39 @@ def as_text(file: BinaryIO, encoding: str) -> Iterator[TextIO]:
     start = head.decode(codec.name, "ignore")[:4]
     if "\0" in start:
         raise PermanentError(f"it is not {codec.name} text. Set `encoding: {_wide_encoding(head)}` if it was saved so")
-    try:
-        with io.TextIOWrapper(content, codec.name, newline="") as text:
+    with io.TextIOWrapper(content, codec.name, newline="") as text:
+        try:
             yield text
-    except UnicodeDecodeError as error:
-        raise _not_text(codec.name, error) from None
+        except UnicodeDecodeError as error:
+            raise PermanentError(f"line {_line_of_bad_byte(text)}: {_not_text(codec.name, error)}") from None
+
+
+def _line_of_bad_byte(text: io.TextIOWrapper) -> int:
+    """Reads the file again, since text is decoded well ahead of the line that a reader is at."""
+    text.seek(0)
+    text.reconfigure(errors=_MARK_BAD_BYTES, newline=None)
+    line = 1
+    while part := text.read(MIB):
+        good, bad, _ = part.partition(_BAD_BYTE)
+        line += good.count("\n")
+        if bad:
+            break
+    return line
 
 
 def _wide_encoding(head: bytes) -> str:
     return ("utf-32" if bytes(2) in head[:4] else "utf-16") + ("-le" if head[0] else "-be")
 
 
-def _not_text(encoding: str, error: UnicodeDecodeError) -> PermanentError:
+def _not_text(encoding: str, error: UnicodeDecodeError) -> str:
     if error.reason in ("unexpected end of data", "truncated data", "incomplete multibyte sequence"):
         cause = f"it ends in the middle of a character, so it is cut short or is not {encoding} text"
     else:
         cause = f"it is not {encoding} text at {error.object[max(error.start - 20, 0) : error.end + 10]!r}"
     if encoding.startswith(("utf-16", "utf-32")):
-        return PermanentError(cause)
-    example = "windows-1252" if encoding == "utf-8" else "utf-8"
-    return PermanentError(f"{cause}. If it was saved in another encoding, such as {example}, set `encoding`")
+        return cause
+    example = _LIKELY_INSTEAD.get(encoding, "utf-8")
+    return f"{cause}. If it was saved in another encoding, such as {example}, set `encoding`"
 
 
 def start_of(text: str) -> str:

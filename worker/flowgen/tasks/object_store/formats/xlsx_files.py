@@ -12,7 +12,7 @@ from flowgen.errors import PermanentError
 from flowgen.tasks.object_store.format_options import FormatOptions
 from flowgen.tasks.object_store.formats import headers, text_tables
 from flowgen.tasks.object_store.formats.headers import Record
-from flowgen.tasks.object_store.formats.source import MIB
+from flowgen.tasks.object_store.formats.source import MAX_ROW_CHARACTERS, MIB
 from flowgen.tasks.object_store.formats.xlsx_workbook import Workbook
 
 _CELL_BYTES = 8
@@ -54,7 +54,7 @@ def _records(book: Workbook, sheet: str, options: FormatOptions) -> Iterator[Rec
 
 def _cells(book: Workbook, sheet: str, options: FormatOptions, width: int) -> Generator[text_tables.Cells, None, None]:
     records = _records(book, sheet, options)
-    block = list(itertools.islice(records, headers.RECORDS_LOOKED_AT))
+    block = _take(itertools.islice(records, headers.RECORDS_LOOKED_AT), 0, MAX_ROW_CHARACTERS)
     if block and options.skip_rows is None:
         widest = max(len(record.cells) for record in block)
         top = [_padded(record, widest) for record in block]
@@ -74,12 +74,12 @@ def _cells(book: Workbook, sheet: str, options: FormatOptions, width: int) -> Ge
         block = _take(records, width)
 
 
-def _take(records: Iterator[Record], width: int) -> list[Record]:
+def _take(records: Iterator[Record], width: int, wanted: int = MIB) -> list[Record]:
     block, size = [], 0
     for record in records:
         block.append(record)
         size += sum(map(len, record.cells)) + _CELL_BYTES * max(width, len(record.cells))
-        if size >= MIB:
+        if size >= wanted:
             break
     return block
 

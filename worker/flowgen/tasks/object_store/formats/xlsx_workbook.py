@@ -11,7 +11,7 @@ import re
 from collections.abc import Generator, Iterator
 from decimal import Decimal
 from typing import IO, Any, BinaryIO
-from xml.etree.ElementTree import Element, iterparse
+from xml.etree.ElementTree import Element, XMLPullParser
 
 from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.reader.excel import ExcelReader
@@ -21,15 +21,19 @@ from openpyxl.utils.datetime import from_excel
 from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import WorkSheetParser
 from openpyxl.worksheet.worksheet import Worksheet
-from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
+from openpyxl.xml.constants import ARC_CONTENT_TYPES, ARC_STYLE, SHARED_STRINGS, SHEET_MAIN_NS
 
 from flowgen.errors import PermanentError
 from flowgen.tasks.object_store.format_options import FormatOptions
 from flowgen.tasks.object_store.formats import signatures, zip_files
 from flowgen.tasks.object_store.formats.headers import Record
-from flowgen.tasks.object_store.formats.source import MIB
+from flowgen.tasks.object_store.formats.source import MAX_ROW_CHARACTERS, MIB
 
 MAX_WORKBOOK_BYTES = 4 * 1024 * MIB
+# The styles and the lists of sheets and parts are parsed whole.
+MAX_INDEX_BYTES = 32 * MIB
+# Enough for the 16,384 cells that a row can have.
+_MAX_ROW_ELEMENTS = 200_000
 _TAG = f"{{{SHEET_MAIN_NS}}}"
 # Built-in formats of East Asian editions of Excel, which openpyxl does not list.
 _ASIAN_DATES = {*range(27, 37), *range(50, 59)}
@@ -58,18 +62,26 @@ class Workbook:
 
     def records(self, sheet: str) -> Generator[Record, None, None]:
         """The rows that are not blank, each up to its last value."""
-        parser = WorkSheetParser(None, self._strings, data_only=True)
+        # Shared texts are looked up one by one below, so that a row cannot grow past its limit unseen.
+        parser = WorkSheetParser(None, range(len(self._strings)), data_only=True)
         with self._archive.open(self._parts[sheet]) as source:
             for row in _children(source, "sheetData", "row"):
                 row[:] = row.findall(f"{_TAG}c")
                 number, cells = parser.parse_row(row)
                 parser.row_dimensions.clear()
-                texts = {}
+                texts: dict[int, str] = {}
+                size = 0
                 for cell, element in zip(cells, row, strict=True):
-                    if cell["value"] is None:
+                    if (value := cell["value"]) is None:
                         _refuse_bare_formula(element, sheet)
-                    elif text := self._text(cell["value"], cell["style_id"] or 0):
-                        texts[cell["column"]] = text
+                        continue
+                    if element.get("t") == "s":
+                        value = self._strings[int(element.findtext(f"{_TAG}v", ""))]
+                    if text := self._text(value, cell["style_id"] or 0):
+                        if texts.setdefault(cell["column"], text) != text:
+                            raise PermanentError(f"it is damaged: sheet '{sheet}' has cell {element.get('r')} twice")
+                        if (size := size + len(text)) > MAX_ROW_CHARACTERS:
+                            raise _row_too_large()
                 if any(text.strip() for text in texts.values()):
                     yield Record(number, [texts.get(column, "") for column in range(1, max(texts) + 1)])
 
@@ -97,6 +109,8 @@ class Workbook:
         if cell.style_array.numFmtId in _ASIAN_DATES:
             return "date", 0
         code = cell.number_format or "General"
+        if code.lower() == "standard":  # General, as German programs write it; its letters are no date's
+            return "number", 0
         if numbers.is_timedelta_format(code):
             return "duration", 0
         if numbers.is_date_format(code):
@@ -114,6 +128,13 @@ def _opened(file: BinaryIO, limit: float) -> Any:
     if "[Content_Types].xml" not in reader.valid_files:
         raise PermanentError("it is a zip archive, but no workbook. Set `compression: zip` and `format: auto`")
     zip_files.check_members(reader.archive.infolist(), limit)
+    for part in reader.archive.infolist():
+        is_index = part.filename in (ARC_CONTENT_TYPES, ARC_STYLE) or "workbook.xml" in part.filename
+        if is_index and part.file_size > MAX_INDEX_BYTES:
+            raise PermanentError(
+                f"its part {part.filename} is over the limit of {MAX_INDEX_BYTES // MIB} MiB. Copy the sheet's values "
+                "to a new workbook"
+            )
     reader.read_manifest()
     reader.read_workbook()
     return reader
@@ -130,19 +151,47 @@ class _Strings:
         self._content += text.encode()
         self._bounds.append(len(self._content))
 
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
     def __getitem__(self, index: int) -> str:
+        if index < 0:
+            raise IndexError(f"there is no text number {index}")
         return self._content[self._bounds[index] : self._bounds[index + 1]].decode()
 
 
 def _children(source: IO[bytes], parent_name: str, name: str) -> Iterator[Element]:
-    """Each is dropped from the tree once it has been used."""
-    parent, parent_tag, tag = None, _TAG + parent_name, _TAG + name
-    for event, element in iterparse(source, ("start", "end")):
-        if event == "start":
-            parent = element if element.tag == parent_tag else parent
-        elif element.tag == tag and parent is not None:
-            yield element
-            parent.clear()
+    """Each is dropped from the tree once it has been used, and so is all that lies around them."""
+    parent_tag, tag = _TAG + parent_name, _TAG + name
+    parser: Any = XMLPullParser(("start", "end"))
+    path: list[Element] = []
+    item, elements, size = None, 0, 0
+    while part := source.read(16 * 1024):
+        parser.feed(part)
+        size += len(part)
+        for event, element in parser.read_events():
+            if event == "start":
+                if item is None and element.tag == tag and path and path[-1].tag == parent_tag:
+                    item = element
+                path.append(element)
+                elements += 1
+                continue
+            path.pop()
+            if element is item:
+                yield element
+                item = None
+            if item is None and path:
+                del path[-1][:]
+                elements, size = len(path), 0
+        if elements > _MAX_ROW_ELEMENTS or size > MAX_ROW_CHARACTERS:
+            raise _row_too_large()
+    parser.close()
+
+
+def _row_too_large() -> PermanentError:
+    return PermanentError(
+        f"a row is over the limit of {MAX_ROW_CHARACTERS // MIB} MiB, or has more cells than a sheet has columns"
+    )
 
 
 def _runs(item: Element) -> list[Element]:
