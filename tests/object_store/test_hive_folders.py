@@ -8,7 +8,11 @@ import pyarrow.parquet
 import pytest
 from structlog.testing import capture_logs
 
+from flowgen.events.payloads import Json
 from flowgen.events.rows import rows_of
+from flowgen.tasks.object_store import formats
+from flowgen.tasks.object_store.format_options import FormatOptions
+from tests.object_store.files import zipped
 from tests.support.flows import Failed, through
 
 REGIONS = ["north", "a/b=c%20 é+#", None, "", "__HIVE_DEFAULT_PARTITION__", "007", ".."]
@@ -120,3 +124,10 @@ async def test_parquet_files_that_would_not_join_are_warned_of_and_a_schema_join
         ("total", True),
     ]
     assert pyarrow.parquet.read_table(local.url.removeprefix("file://"))["note"].to_pylist() == [None, "x", None]
+
+
+async def test_each_avro_file_in_an_archive_keeps_its_own_schema(local):
+    rows = [{"id": 1, "qty": 5}, {"id": 2, "price": 7}]
+    files = [formats.plan_write(Json([row]), FormatOptions(format="avro"), None).content for row in rows]
+    local.put("shop=a/all.zip", zipped({f"{number}.avro": file for number, file in enumerate(files)}))
+    assert await read(local, hive_partitioning=True) == [row | {"shop": "a"} for row in rows]

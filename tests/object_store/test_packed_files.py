@@ -155,3 +155,7 @@ def test_a_file_cut_at_any_byte_fails_unless_the_manual_lists_its_format(file_fo
         assert unnoticed == [0]
     if file_format == "avro":
         assert all(content[:end].endswith(content[-16:]) for end in unnoticed)
+
+
+def test_an_avro_header_that_claims_a_terabyte_is_called_damaged():
+    assert "header gives a length" in refusal(b"Obj\x01\x02" + b"\x80" * 5 + b"\x40xx", "a.avro")

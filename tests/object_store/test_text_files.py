@@ -124,6 +124,13 @@ ADVICE = {
         [0],
         table("item in out left", ("Jam", 1, 2, 3)),
     ),
+    "two header rows under a title": (
+        "Stock\nShop,May,,Sum\na,b,c,d\nx,1,2,3\n",
+        "a.csv",
+        {},
+        [0],
+        table("a b c d", ("x", 1, 2, 3)),
+    ),
     "a short first row": (
         "a,b\nc,d,e\nf,g,h\n",
         "a.csv",

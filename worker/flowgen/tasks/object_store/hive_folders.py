@@ -1,5 +1,6 @@
 """Reads a folder as Spark and Hive write it: `name=value` folders are columns, and marker files are no data."""
 
+import functools
 import io
 import json
 import re
@@ -103,14 +104,15 @@ class _Adder:
         self._file = file
         self._row = row
         self._declared = declared
-        self._avro: tuple[str, bytes] | None = None
+        # The files in one zip archive can each have a schema of their own.
+        self._avro = functools.lru_cache(maxsize=1)(self._longer_record)
 
     def __call__(self, payload: Payload) -> Payload:
         try:
             if isinstance(payload, Arrow):
                 return Arrow(self._with_columns(payload.batch))
             if isinstance(payload, Avro):
-                schema, tail = self._avro = self._avro or self._longer_record(payload.schema)
+                schema, tail = self._avro(payload.schema)
                 return Avro(schema, payload.datum + tail)
             (cells,), copy = Arrow(self._row).view(), Json(text=payload.json())
             for row in rows_of(payload if isinstance(payload, Bytes) else copy):

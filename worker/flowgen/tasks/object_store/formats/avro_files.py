@@ -12,7 +12,7 @@ import lzma
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import cramjam
 import fastavro
@@ -44,7 +44,7 @@ _READABLE = ("null", "snappy", "lz4", *_STREAMS)
 def read(file: BinaryIO) -> Iterator[Avro]:
     if file.read(len(MAGIC)) != MAGIC:
         raise PermanentError("it is not an Avro container file. Check `format`")
-    metadata = _value(file, _METADATA)
+    metadata = _value(cast(BinaryIO, _Header(file)), _METADATA)
     schema, codec = metadata["avro.schema"].decode(), metadata.get("avro.codec", b"null").decode()
     if codec not in _READABLE:
         raise PermanentError(f"its codec {codec[:40]!r} is none of {', '.join(_READABLE)}")
@@ -65,6 +65,18 @@ def encode(schema: str, records: Iterable[Any], compression: str | None) -> byte
     marker = hashlib.sha256(schema.encode()).digest()[:16]  # not a random one, so that a repeat gives the same bytes
     fastavro.writer(file, json.loads(schema), records, _CODECS.get(compression) or str(compression), sync_marker=marker)
     return file.getvalue()
+
+
+class _Header:
+    """A buffered file sets aside all the memory that is asked of it, however few bytes it has."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= MAX_BLOCK_BYTES:
+            raise ValueError(f"its header gives a length of {size:,} bytes")
+        return self._file.read(size)
 
 
 def _blocks(file: BinaryIO, codec: str) -> Iterator[tuple[int, bytes]]:

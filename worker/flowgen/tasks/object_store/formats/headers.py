@@ -53,9 +53,9 @@ def first_of_table(records: list[Record], has_header: bool, unit: str = "line") 
             raise _two_rows(top, rows[0], unit)
         return 0
     titles = next((index for index, record in enumerate(records) if record.filled > 1), 0)
+    if has_header and titles and _has_second_row(records[titles], records[titles + 1 :]):
+        raise _two_rows(records[titles], records[titles + 1], unit)
     if has_header and titles and _is_header(records[titles], records[titles + 1 :], records[titles - 1]):
-        if _has_second_row(records[titles], records[titles + 1 :]):
-            raise _two_rows(records[titles], records[titles + 1], unit)
         return titles
     skip = f"`skip_rows: {start.line - 1}`"
     if has_header and start.has_values:

@@ -177,8 +177,8 @@ def _children(source: IO[bytes], parent_name: str, name: str) -> Iterator[Elemen
                 elements += 1
                 continue
             path.pop()
-            if element is item:
-                yield element
+            if item is not None and element is item:
+                yield item
                 item = None
             if item is None and path:
                 del path[-1][:]
