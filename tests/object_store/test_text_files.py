@@ -131,6 +131,7 @@ ADVICE = {
         [0],
         table("a b c d", ("x", 1, 2, 3)),
     ),
+    "a group of text columns": ("Who\t\tSum\na\tb\tc\nx\ty\t3\n", "a.tsv", {}, [0], table("a b c", ("x", "y", 3))),
     "a short first row": (
         "a,b\nc,d,e\nf,g,h\n",
         "a.csv",

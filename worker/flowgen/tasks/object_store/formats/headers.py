@@ -90,15 +90,15 @@ def _is_header(header: Record, rows: list[Record], title: Record) -> bool:
 
 
 def _has_second_row(header: Record, rows: list[Record]) -> bool:
-    """A name that spans columns leaves gaps, and the row below has words there, on top of columns of numbers."""
+    """A name that spans columns leaves a gap. The row below fills it, and has a word on top of a column of numbers."""
     if len(rows) < 2 or rows[0].has_values:
         return False
-    for position, (name, below) in enumerate(zip(header.cells, rows[0].cells, strict=False)):
-        if not name.strip() and below.strip() and any(header.cells[:position]):
-            column = [cell.strip() for row in rows[1:] for cell in row.cells[position : position + 1] if cell.strip()]
-            if column and all(_NUMBER_OR_DATE.fullmatch(cell) for cell in column):
-                return True
-    return False
+    words = [position for position, cell in enumerate(rows[0].cells[: len(header.cells)]) if cell.strip()]
+    first_name = next((position for position, name in enumerate(header.cells) if name.strip()), len(header.cells))
+    if all(header.cells[position].strip() for position in words if position > first_name):
+        return False
+    columns = ([cell for row in rows[1:] if (cell := "".join(row.cells[at : at + 1]).strip())] for at in words)
+    return any(column and all(map(_NUMBER_OR_DATE.fullmatch, column)) for column in columns)
 
 
 def _two_rows(first: Record, second: Record, unit: str) -> PermanentError:
