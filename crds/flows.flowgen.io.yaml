@@ -799,14 +799,16 @@ spec:
                                   description: A map or list whose strings are templates, or one placeholder.
                                 input:
                                   type: string
-                                  description: JSON text, in which placeholders are escaped.
+                                  description: JSON text, in which placeholders are escaped; or raw text.
                                 send_as:
                                   type: string
                                   enum:
                                   - json
                                   - urlencoded
                                   - queryparams
-                                  description: As a JSON body, a form or the URL's query; the last two need a flat map.
+                                  - raw
+                                  description: As JSON, a form or the URL's query, which need a flat map, or text or bytes
+                                    as they are.
                               description: What to send.
                             response_type:
                               type: string
@@ -834,6 +836,112 @@ spec:
                               type: string
                               minLength: 1
                               description: A file with a bearer token, a password or an OAuth client to log in with.
+                            accept_status:
+                              type: array
+                              items:
+                                type: integer
+                                minimum: 200
+                                maximum: 599
+                              maxItems: 400
+                              description: Statuses, such as 404, whose answers are results.
+                            response_headers:
+                              type: array
+                              items:
+                                type: string
+                              maxItems: 100
+                              description: The headers to copy to meta.response.headers.
+                            records:
+                              type: string
+                              description: The dotted path of the array to emit, or `.` for the whole answer.
+                            allow_missing_records:
+                              type: boolean
+                              description: Take an answer that lacks `records` as having none.
+                            pagination:
+                              type: object
+                              properties:
+                                type:
+                                  type: string
+                                  enum:
+                                  - link_header
+                                  - next_url
+                                  - cursor
+                                  - page
+                                  - offset
+                                  description: How the API names the next page.
+                                from:
+                                  type: string
+                                  description: Where the answer has the next URL or cursor.
+                                from_header:
+                                  type: string
+                                  minLength: 1
+                                  description: The header that has it, instead of `from`.
+                                param:
+                                  type: string
+                                  minLength: 1
+                                  description: The parameter for the cursor, page number or offset.
+                                start:
+                                  type: integer
+                                  minimum: 0
+                                  description: The first page number (1) or offset (0).
+                                size:
+                                  type: integer
+                                  minimum: 1
+                                  description: The records to ask for in each page.
+                                size_param:
+                                  type: string
+                                  minLength: 1
+                                  description: The parameter for `size`.
+                                send_in:
+                                  type: string
+                                  enum:
+                                  - query
+                                  - body
+                                  description: Where the parameters go. In a JSON body, their names are dotted paths.
+                                has_more:
+                                  type: string
+                                  description: Where the answer says whether another page follows.
+                                total:
+                                  type: string
+                                  description: Where the answer has the number of records in all pages.
+                                max_pages:
+                                  type: integer
+                                  minimum: 1
+                                  description: Stop after this many pages.
+                              required:
+                              - type
+                              description: Fetch page after page, and emit each.
+                            incremental:
+                              type: object
+                              properties:
+                                field:
+                                  type: string
+                                  description: 'The field of a record that grows: a number, an ISO time, or text that sorts.'
+                                param:
+                                  type: string
+                                  minLength: 1
+                                  description: The parameter that gets the greatest value so far.
+                                initial:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  description: The value for the first run; unset, that sends none.
+                                send_in:
+                                  type: string
+                                  enum:
+                                  - query
+                                  - body
+                                  description: Where the parameter goes. In a JSON body, its name is a dotted path.
+                                id_field:
+                                  type: string
+                                  description: Tells apart records of equal value, instead of their whole content.
+                                ascending:
+                                  type: boolean
+                                  description: The API sorts by `field`, least first, so a run may stop at `max_pages`.
+                                scope:
+                                  type: string
+                                  description: One value is kept for each text of this, instead of each URL and payload.
+                              required:
+                              - field
+                              - param
+                              description: Fetch only the records that are new since the last run.
                           required:
                           - name
                           - endpoint

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from flowgen.api import Checking
 from flowgen.serving.config import HttpServerSettings
 from tests.http.rig import endpoint, request
+from tests.support.flows import load
 
 
 @pytest.mark.parametrize(
@@ -60,3 +61,10 @@ def test_lint_accepts(url):
 def test_the_models_load_no_http_library():
     code = "import sys, flowgen.tasks.http.config, flowgen.serving.config; sys.exit('aiohttp' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_max_concurrent_requests_is_an_older_spelling_of_max_in_flight():
+    flow = load(
+        [{"http_endpoint": {"name": "in", "endpoint": "/in", "max_concurrent_requests": 7}}, {"log": {"name": "l"}}]
+    )
+    assert flow.checked.tasks[0].config.max_in_flight == 7

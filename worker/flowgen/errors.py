@@ -32,6 +32,9 @@ class InvalidData(PermanentError):
 class TransientError(FlowgenError):
     """Trying again may help. `retry_after` is the least wait that the other side asked for, in seconds."""
 
+    # Set by a task whose attempt got further than the last, and whose retry goes on from there. Attempts count anew.
+    after_progress = False
+
     def __init__(self, message: str, retry_after: float = 0.0, *, status: int | None = None) -> None:
         super().__init__(message, status=status)
         self.retry_after = retry_after

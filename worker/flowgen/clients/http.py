@@ -38,6 +38,7 @@ class Limits(NamedTuple):
     follow_redirects: bool = True
     use_proxy: bool = True
     too_large: str | None = None  # the error for a body past `max_bytes`
+    accepted: frozenset[int] = frozenset()  # statuses that are neither followed nor cut short like errors
 
 
 class Answer(NamedTuple):
@@ -59,6 +60,10 @@ class Answer(NamedTuple):
         if self.status in (408, 429) or self.status >= 500:
             return TransientError(message, self.retry_after(), status=self.status)
         return PermanentError(message, status=self.status)
+
+    def header_values(self, name: str) -> list[str]:
+        """One for each time that the header was sent. `name` is in lowercase."""
+        return [value for sent, value in self.headers.items() if sent.lower() == name]
 
     def retry_after(self) -> float:
         return _seconds_until(self.headers.get("Retry-After", ""))
@@ -135,7 +140,7 @@ class HttpClient:
                 proxy=self._proxy_for(url) if self._proxies and limits.use_proxy else None,
             ) as response:
                 status = response.status
-                if status not in _REDIRECTS or not limits.follow_redirects:
+                if status not in _REDIRECTS or not limits.follow_redirects or status in limits.accepted:
                     assert isinstance(response, _Response)
                     return Answer(status, response.headers, response.charset, await _read(response, limits, into), url)
                 target = _redirect_target(url, response)
@@ -145,7 +150,7 @@ class HttpClient:
             if (status == 303 and method != "HEAD") or (status == 302 and method == "POST"):
                 method, body = "GET", None
                 headers = {name: value for name, value in headers.items() if not name.startswith("content-")}
-            if (target.scheme, target.raw_host, target.port) != (url.scheme, url.raw_host, url.port):
+            if not is_same_origin(target, url):
                 headers = {name: value for name, value in headers.items() if name in PUBLIC_HEADERS}
             url = target
         raise PermanentError(f"more than {MAX_REDIRECTS} redirects")
@@ -159,18 +164,30 @@ class HttpClient:
         return proxy if "://" in proxy else f"http://{proxy}"
 
 
+def is_same_origin(one: URL, other: URL) -> bool:
+    return (one.scheme, one.raw_host, one.port) == (other.scheme, other.raw_host, other.port)
+
+
+def resolve(base: URL, link: str) -> URL | None:
+    """Where a server's link leads, without any login in it. None unless that is an http or https address."""
+    try:
+        # Taken as encoded, because a signed URL breaks when it is normalised.
+        target = base.join(URL(quote(link, URL_PUNCTUATION + "#", errors="surrogateescape"), encoded=True))
+        is_valid = target.scheme in ("http", "https") and target.raw_host and target.port is not None
+    except ValueError:
+        return None
+    return target.with_user(None) if is_valid else None
+
+
 def _redirect_target(url: URL, response: aiohttp.ClientResponse) -> URL:
     location = response.headers.get("Location")
-    if location:
-        # Taken as encoded, because a signed URL breaks when it is normalised.
-        target = url.join(URL(quote(location, URL_PUNCTUATION + "#", errors="surrogateescape"), encoded=True))
-        if target.scheme in ("http", "https") and target.raw_host:
-            return target.with_user(None)
+    if location and (target := resolve(url, location)) is not None:
+        return target
     raise PermanentError(f"status {response.status} with no http or https address to go to")
 
 
 async def _read(response: _Response, limits: Limits, into: IO[bytes] | None) -> bytes:
-    failed, limit = response.status >= 400, limits.max_bytes
+    failed, limit = response.status >= 400 and response.status not in limits.accepted, limits.max_bytes
     encoding = response.headers.get("Content-Encoding")
     unpacker = unpacker_for(encoding) if encoding else None
     pieces, size, has_body = [], 0, False

@@ -238,6 +238,8 @@ class Job:
         node = self.node
         self._outputs = None
         retry = node.task.config.retry
+        if isinstance(error, TransientError) and error.after_progress:
+            self.attempts = 1
         asked = min(error.retry_after, LONGEST_WAIT) if isinstance(error, TransientError) else 0.0
         if asked:  # the service wants less from the whole task, not only from this event
             node.context.pace.hold(asked)

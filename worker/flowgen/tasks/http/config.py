@@ -4,15 +4,16 @@ import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ModelWrapValidatorHandler, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ModelWrapValidatorHandler, model_validator
 
-from flowgen.api import Checking, Finding, ProcessorConfig, SourceConfig
+from flowgen.api import Checking, Finding, ProcessorConfig, ResultShape, SourceConfig
 from flowgen.clients.charsets import known_label
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 from flowgen.serving.config import CredentialsPath, SignatureSettings, UserAuth
 from flowgen.serving.paths import parse_path, without_names
 from flowgen.settings import PER_EVENT, POSITIVE, OptionalDuration, Renamed, Settings, Templated, option, required
+from flowgen.tasks.http.paging_config import DottedPath, Incremental, Pagination
 
 Method = Literal["GET", "POST", "PUT", "DELETE", "PATCH", "HEAD"]
 Timeout = Annotated[OptionalDuration, POSITIVE]
@@ -48,6 +49,7 @@ class HttpEndpointConfig(SourceConfig):
     listener = "http_server"
     renamed = {
         "path": Renamed("endpoint"),
+        "max_concurrent_requests": Renamed("max_in_flight"),
         **dict.fromkeys(("payload", "response_type", "timeout", "connect_timeout"), Renamed()),
     }
 
@@ -96,9 +98,9 @@ class RequestPayload(Settings):
 
     from_event: bool = option(False, "Send the event's data.")
     object: Annotated[Any, PER_EVENT] = option(None, "A map or list whose strings are templates, or one placeholder.")
-    input: Templated | None = option(None, "JSON text, in which placeholders are escaped.")
-    send_as: Literal["json", "urlencoded", "queryparams"] = option(
-        "json", "As a JSON body, a form or the URL's query; the last two need a flat map."
+    input: Templated | None = option(None, "JSON text, in which placeholders are escaped; or raw text.")
+    send_as: Literal["json", "urlencoded", "queryparams", "raw"] = option(
+        "json", "As JSON, a form or the URL's query, which need a flat map, or text or bytes as they are."
     )
 
 
@@ -109,6 +111,7 @@ class HttpRequestConfig(ProcessorConfig):
     """
 
     waits_on_service = True
+    result_meta = ("response",)
     renamed = dict.fromkeys(("auth", "ack_timeout", "max_body_bytes", "stream"), Renamed())
 
     endpoint: Templated = required("The URL. Event values inside it are percent-encoded.")
@@ -129,6 +132,26 @@ class HttpRequestConfig(ProcessorConfig):
     credentials_path: CredentialsPath | None = option(
         None, "A file with a bearer token, a password or an OAuth client to log in with."
     )
+    accept_status: list[Annotated[int, Field(ge=200, le=599)]] = option(
+        [], "Statuses, such as 404, whose answers are results.", max_length=400
+    )
+    response_headers: Annotated[list[str], AfterValidator(_header_names)] = option(
+        [], "The headers to copy to meta.response.headers.", max_length=100
+    )
+    records: DottedPath | None = option(None, "The dotted path of the array to emit, or `.` for the whole answer.")
+    allow_missing_records: bool = option(False, "Take an answer that lacks `records` as having none.")
+    pagination: Pagination | None = option(None, "Fetch page after page, and emit each.")
+    incremental: Incremental | None = option(None, "Fetch only the records that are new since the last run.")
+
+    def result_shape(self) -> ResultShape:
+        if self.records or self.incremental:
+            return "rows"
+        return "each" if self.pagination else "one"
+
+    def reads_page(self) -> bool:
+        """Whether the task looks into the answer, which must then be JSON."""
+        paging = self.pagination
+        return bool(self.records or self.incremental or (paging and (paging.counts or paging.from_ or paging.has_more)))
 
     def check(self, checking: Checking) -> Iterable[Finding]:
         if not re.match(r"\s*(https?://[^/?#\s]|[a-z]*\{\{)", self.endpoint, re.IGNORECASE):
@@ -144,6 +167,10 @@ class HttpRequestConfig(ProcessorConfig):
                 yield Finding(f"{name} is worked out from the payload, and cannot be set", ("headers", name))
         if self.payload is not None:
             yield from self._check_payload(self.payload)
+        if self.pagination or self.incremental or self.records or self.allow_missing_records:
+            from flowgen.tasks.http.paging_checks import check_paging
+
+            yield from check_paging(self, checking)
 
     def _check_payload(self, payload: RequestPayload) -> Iterable[Finding]:
         forms = {"from_event": payload.from_event or None, "object": payload.object, "input": payload.input}
@@ -152,7 +179,10 @@ class HttpRequestConfig(ProcessorConfig):
             yield Finding("needs one of from_event: true, object and input", ("payload",))
         for name in given[1:]:
             yield Finding(f"has no effect, since {given[0]} is set", ("payload", name), warning=True)
-        if given[:1] == ["input"] and payload.input is not None and "{{" not in payload.input:
+        if payload.send_as == "raw":
+            if given[:1] == ["object"] and not isinstance(payload.object, str):
+                yield Finding("send_as raw sends text or bytes; use input or from_event", ("payload", "object"))
+        elif given[:1] == ["input"] and payload.input is not None and "{{" not in payload.input:
             try:
                 json_codec.loads(payload.input.encode())
             except PermanentError as error:

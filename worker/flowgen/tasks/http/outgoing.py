@@ -1,20 +1,71 @@
-"""A request's headers and payload, compiled once."""
+"""A request, and the templates of its headers and payload."""
 
 import functools
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
+from yarl import URL
+
+from flowgen.clients.http import PUBLIC_HEADERS, is_same_origin
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 from flowgen.events.event import Event
 from flowgen.events.json_codec import InvalidJson
-from flowgen.events.payloads import Json, Payload
+from flowgen.events.payloads import Bytes, Json, Payload, Text
 from flowgen.events.templates import Template, as_text, compile_value, lone_variable
 from flowgen.tasks.http.config import RequestPayload
+from flowgen.tasks.http.urls import with_query
 
+_PLAIN_TEXT = "text/plain; charset=utf-8"
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+class Request(NamedTuple):
+    method: str
+    url: URL
+    headers: dict[str, str]
+    payload: Payload | None  # for the body
+    send_as: str
+    is_trusted: bool = True  # it goes to the server that the flow names
+
+    def body(self) -> bytes | None:
+        if self.payload is None:
+            return None
+        if self.send_as == "json":
+            return self.payload.json()
+        if isinstance(self.payload, Bytes) and self.send_as == "raw":
+            return self.payload.content
+        return encode_fields(self.payload.view(), self.send_as).encode()
+
+    def with_parameter(self, name: str, value: Any, place: str) -> "Request":
+        """Sets a parameter of the query or the body. None removes it."""
+        if place == "query":
+            return self._replace(url=with_query(self.url, encode_fields({name: value}, "queryparams"), name))
+        steps = name.split(".") if self.send_as == "json" else [name]
+        return self._replace(payload=Json(_with_value(self.payload and self.payload.view(), steps, value, name)))
+
+    def moved_to(self, url: URL) -> "Request":
+        if is_same_origin(url, self.url):
+            login = self.url.raw_authority.rpartition("@")[0]
+            return self._replace(url=URL(str(url).replace("://", f"://{login}@", 1), encoded=True) if login else url)
+        # The payload stays behind too, since it may hold a key.
+        headers = {name: text for name, text in self.headers.items() if name in PUBLIC_HEADERS - {"content-type"}}
+        return Request("GET", url, headers, None, "", is_trusted=False)
+
+
+def _with_value(data: Any, steps: list[str], value: Any, name: str) -> Any:
+    """A copy, since the data may be an event's."""
+    if data is None and value is None:
+        return None
+    if not isinstance(data, dict | None):
+        raise PermanentError(f"payload: '{name}' cannot be set in {json_codec.type_name(data)}")
+    changed, step = dict(data or {}), steps[0]
+    changed[step] = _with_value(changed.get(step), steps[1:], value, name) if steps[1:] else value
+    if changed[step] is None:
+        del changed[step]
+    return changed
 
 
 class HeaderTemplates:
@@ -53,7 +104,20 @@ def compile_payload(config: RequestPayload) -> Callable[[Event], Payload]:
         return lambda event: Json(render(event))
     if config.input is None:
         raise PermanentError("payload: needs one of from_event: true, object and input")
+    if config.send_as == "raw":
+        template = Template(config.input, "payload.input")
+        return lambda event: Json(template.text(event))
     return functools.partial(_render_input, Template(config.input, "payload.input", _escape_in_json))
+
+
+def as_raw(payload: Payload) -> tuple[Bytes, str]:
+    """The bytes to send, and the content type for a task that names none."""
+    if isinstance(payload, Bytes):
+        return payload, _PLAIN_TEXT if isinstance(payload, Text) else "application/octet-stream"
+    if isinstance(payload, Json) and isinstance(text := payload.view(), str):
+        return Bytes(text.encode()), _PLAIN_TEXT
+    kind = json_codec.type_name(payload.view()) if isinstance(payload, Json) else f"{payload.format} data"
+    raise PermanentError(f"payload: send_as raw needs text or bytes, not {kind}; use send_as json, or convert it first")
 
 
 def _render_input(template: Template, event: Event) -> Payload:

@@ -1,18 +1,20 @@
 """`http_request`: one call for each event, whose answer becomes the next event."""
 
+from collections.abc import AsyncIterator, Callable
+
 from yarl import URL
 
-from flowgen.api import Processor, TaskContext
+from flowgen.api import Processor, Result, TaskContext
 from flowgen.clients import charsets, redaction
 from flowgen.clients.http import Answer, HttpClient, Limits
 from flowgen.clients.http_credentials import HttpCredentials
 from flowgen.clients.http_login import Login
-from flowgen.errors import PermanentError, TransientError
+from flowgen.errors import FlowgenError, PermanentError, TransientError
 from flowgen.events.event import Event
 from flowgen.events.json_codec import InvalidJson, TooDeep
 from flowgen.events.payloads import Bytes, Json, Payload
 from flowgen.tasks.http.config import HttpRequestConfig
-from flowgen.tasks.http.outgoing import HeaderTemplates, compile_payload, encode_fields
+from flowgen.tasks.http.outgoing import HeaderTemplates, Request, as_raw, compile_payload, encode_fields
 from flowgen.tasks.http.urls import UrlTemplate, with_query
 
 _HEADERS_OF = {
@@ -31,13 +33,20 @@ class HttpRequest(Processor[HttpRequestConfig]):
         self._send_as = payload.send_as if payload else ""
         self._payload = compile_payload(payload) if payload else None
         self._headers = HeaderTemplates(config.headers, _HEADERS_OF.get(self._send_as, {}))
-        self._limits = Limits(config.timeout, config.connect_timeout, config.max_response_bytes)
+        accepted = frozenset(config.accept_status)
+        self._limits = Limits(config.timeout, config.connect_timeout, config.max_response_bytes, accepted=accepted)
         self._label = f"{config.method} {self._url.label}"
         self._secrets = list(
             redaction.secrets_in_environment(config.endpoint, config.headers, payload and payload.model_dump())
         )
         self._login: Login | None = None
         self._told_of_bytes = False
+        self._sets_response = bool(config.response_headers or accepted or config.pagination or config.into)
+        self._pages: Callable[[Event], AsyncIterator[Event]] | None = None
+        if config.result_shape() != "one":
+            from flowgen.tasks.http.pulling import Puller
+
+            self._pages = Puller(self).pages
 
     async def start(self) -> None:
         flow, path = self.context.flow, self.config.credentials_path
@@ -51,42 +60,63 @@ class HttpRequest(Processor[HttpRequestConfig]):
             self._login.check()
 
     def preload(self, payload: Payload) -> None:
-        if self.config.payload and self.config.payload.from_event:
+        if self.config.payload and self.config.payload.from_event and self._send_as != "raw":
             payload.json() if self._send_as == "json" else payload.view()
 
-    async def process(self, event: Event) -> Event:
-        url, headers, body = self._url.render(event), self._headers.render(event), None
+    def process(self, event: Event) -> Result:
+        return self._call_once(event) if self._pages is None else self._pages(event)
+
+    async def _call_once(self, event: Event) -> Event:
+        request = self.render(event)
+        try:
+            answer = await self.call(request)
+            return self.result(event, answer, self.read(answer))
+        except (TransientError, PermanentError) as error:
+            raise self.labelled(error) from None
+
+    def render(self, event: Event) -> Request:
+        url, headers, payload = self._url.render(event), self._headers.render(event), None
         if self.context.flow.tracer:
             headers = self.context.trace_of(event.meta) | headers
         if self._payload is not None:
             payload = self._payload(event)
-            if self._send_as == "json":
-                body = payload.json()
-            elif self._send_as == "urlencoded":
-                body = encode_fields(payload.view(), self._send_as).encode()
-            else:
-                url = with_query(url, encode_fields(payload.view(), self._send_as))
-        try:
-            answer = await self._send(url, headers, body)
-            if answer.status >= 400:
-                raise answer.error(self._describe_refusal(answer, url, headers))
-            return self.output(event, self._read(answer))
-        except TransientError as error:
-            raise TransientError(f"{self._label}: {error}", error.retry_after) from None
-        except PermanentError as error:
-            raise PermanentError(f"{self._label}: {error}") from None
+            if self._send_as == "queryparams":
+                url, payload = with_query(url, encode_fields(payload.view(), self._send_as)), None
+            elif self._send_as == "raw":
+                payload, content_type = as_raw(payload)
+                headers.setdefault("content-type", content_type)
+        return Request(self.config.method, url, headers, payload, self._send_as)
 
-    async def _send(self, url: URL, headers: dict[str, str], body: bytes | None) -> Answer:
-        login, method = self._login, self.config.method
+    async def call(self, request: Request) -> Answer:
+        """Raises unless the answer is a result."""
+        method, url, headers, body = request.method, request.url, request.headers, request.body()
+        login = self._login if request.is_trusted else None
         if login is not None:
             headers["authorization"] = await login.header()
         answer = await self._client.send(method, url, headers, body, self._limits)
         if answer.status == 401 and login is not None and login.refused(headers["authorization"]):
+            await self.context.wait_for_turn()
             headers["authorization"] = await login.header()
             answer = await self._client.send(method, url, headers, body, self._limits)
+        if answer.status >= 400 and answer.status not in self._limits.accepted:
+            raise answer.error(self._describe_refusal(answer, url, headers))
         return answer
 
-    def _read(self, answer: Answer) -> Payload:
+    def result(self, event: Event, answer: Answer, payload: Payload) -> Event:
+        if not self._sets_response:
+            return self.output(event, payload)
+        sent = ((name, answer.header_values(name)) for name in map(str.lower, self.config.response_headers))
+        headers = {name: _header_text(", ".join(values)) for name, values in sent if values}
+        meta = {**event.meta, "response": {"status": answer.status, "headers": headers}}
+        return self.output(event, payload, meta=meta)
+
+    def labelled(self, error: FlowgenError, place: str = "") -> FlowgenError:
+        message = f"{self._label}{place}: {error}"
+        if isinstance(error, TransientError):
+            return TransientError(message, error.retry_after, status=error.status)
+        return PermanentError(message, status=error.status)
+
+    def read(self, answer: Answer) -> Payload:
         kind = self.config.response_type
         if kind == "bytes":
             return Bytes(answer.body)
@@ -124,6 +154,14 @@ class HttpRequest(Processor[HttpRequestConfig]):
         secrets += [answer._replace(body=secret).text() for secret in sent]
         page = redaction.excerpt(answer.text(), secrets)
         return f"status {answer.status}: {page}" if page else f"status {answer.status}"
+
+
+def _header_text(value: str) -> str:
+    sent = value.encode(errors="surrogateescape")
+    try:
+        return sent.decode()
+    except UnicodeError:
+        return sent.decode("latin-1")
 
 
 def _as_json(text: bytes) -> Json | None:

@@ -1,7 +1,7 @@
 """A request's URL, in which event values fill places and never make new ones."""
 
 import re
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, unquote_plus
 
 from yarl import URL
 
@@ -31,13 +31,16 @@ class UrlTemplate:
         return _to_url(self._template.text(event)) if self._fixed is None else self._fixed
 
 
-def with_query(url: URL, query: str) -> URL:
-    """Adds text that is already encoded, and leaves the rest as it is."""
+def with_query(url: URL, query: str, replacing: str | None = None) -> URL:
+    """Adds text that is already encoded, drops the parameter `replacing`, and leaves the rest as it is."""
+    kept = url.raw_query_string
+    if replacing is not None:
+        kept = "&".join(pair for pair in kept.split("&") if unquote_plus(pair.partition("=")[0]) != replacing)
     return URL.build(
         scheme=url.scheme,
         authority=url.raw_authority,
         path=url.raw_path,
-        query_string="&".join(filter(None, (url.raw_query_string, query))),
+        query_string="&".join(filter(None, (kept, query))),
         encoded=True,
     )
 
