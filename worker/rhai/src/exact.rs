@@ -5,6 +5,8 @@ use std::cmp::Ordering;
 
 use rhai::{Dynamic, Engine, FLOAT, INT, ImmutableString};
 
+use crate::helpers::decimals::Decimal;
+
 #[derive(Clone)]
 pub struct Exact(ImmutableString);
 
@@ -64,16 +66,22 @@ fn normalise(text: &str) -> (i8, (i64, String)) {
     (sign, (power, significant.trim_end_matches('0').to_owned()))
 }
 
-fn rounded(value: &Dynamic) -> Dynamic {
+/// The JSON number for a long number, or for a value of `decimal()`.
+pub fn digits(value: &Dynamic) -> Option<ImmutableString> {
+    let long = value.read_lock::<Exact>().map(|exact| exact.0.clone());
+    long.or_else(|| value.read_lock::<Decimal>().map(|decimal| decimal.text().into()))
+}
+
+pub fn rounded(value: &Dynamic) -> Dynamic {
     match value.read_lock::<Exact>() {
         Some(exact) => exact.0.parse::<FLOAT>().unwrap_or(FLOAT::NAN).into(),
         None => value.clone(),
     }
 }
 
-fn order(left: &Dynamic, right: &Dynamic) -> Option<Ordering> {
-    let text = |value: &Dynamic| match (value.read_lock::<Exact>(), value.as_float()) {
-        (Some(exact), _) => Some(exact.0.to_string()),
+pub fn order(left: &Dynamic, right: &Dynamic) -> Option<Ordering> {
+    let text = |value: &Dynamic| match (digits(value), value.as_float()) {
+        (Some(digits), _) => Some(digits.to_string()),
         (_, Ok(float)) if float.is_nan() => None,
         (_, Ok(float)) if float.is_infinite() => Some(format!("{}e{}", float.signum(), i64::MAX)),
         (_, Ok(float)) => Some(format!("{float:e}")),
@@ -107,7 +115,7 @@ const UNARY_THROUGH_FLOAT: [&str; 20] = [
 const BINARY_THROUGH_FLOAT: [&str; 6] = ["+", "-", "*", "/", "%", "**"];
 
 type Test = fn(Option<Ordering>) -> bool;
-const COMPARISONS: [(&str, Test); 6] = [
+pub const COMPARISONS: [(&str, Test); 6] = [
     ("==", |order| order.is_some_and(Ordering::is_eq)),
     ("!=", |order| !order.is_some_and(Ordering::is_eq)),
     ("<", |order| order.is_some_and(Ordering::is_lt)),

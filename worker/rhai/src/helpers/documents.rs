@@ -42,7 +42,7 @@ pub fn register(engine: &mut Engine, limits: Limits) {
     }
 }
 
-fn without_bom(text: &str) -> &str {
+pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }
 

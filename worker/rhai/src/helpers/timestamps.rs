@@ -1,8 +1,8 @@
 use std::fmt::Write;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use chrono::format::StrftimeItems;
-use chrono::{DateTime, Datelike, Timelike, Utc};
+use chrono::format::{Fixed, Item, StrftimeItems};
+use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, Offset, Timelike, Utc};
 use rhai::{Engine, INT};
 
 use super::{Fallible, excerpt};
@@ -46,10 +46,15 @@ fn time(seconds: INT) -> Fallible<DateTime<Utc>> {
 }
 
 fn format(seconds: INT, pattern: &str) -> Fallible<String> {
+    format_at(seconds, pattern, Utc.fix(), "UTC")
+}
+
+pub fn format_at(seconds: INT, pattern: &str, offset: FixedOffset, abbreviation: &str) -> Fallible<String> {
     let mut text = String::new();
-    let (time, mut pace) = (time(seconds)?, Pace::default());
+    let (time, mut pace) = (time(seconds)?.with_timezone(&offset), Pace::default());
     for item in StrftimeItems::new(pattern) {
         pace.advance(STEPS_PER_VALUE)?;
+        let item = if item == Item::Fixed(Fixed::TimezoneName) { Item::Literal(abbreviation) } else { item };
         write!(text, "{}", time.format_with_items([item].iter()))
             .map_err(|_| format!("{} is not a valid time format", excerpt(pattern)))?;
     }
@@ -57,8 +62,19 @@ fn format(seconds: INT, pattern: &str) -> Fallible<String> {
 }
 
 fn parse_rfc3339(text: &str) -> Fallible<INT> {
-    let time = DateTime::parse_from_rfc3339(text)
-        .map_err(|error| format!("{} is not a time like 2026-01-31T09:30:00Z: {error}", excerpt(text)))?;
+    let time = DateTime::parse_from_rfc3339(text).map_err(|error| {
+        let cause = if DateTime::parse_from_rfc3339(&format!("{text}Z")).is_ok() {
+            "it has no offset, such as Z or +01:00".to_owned()
+        } else if text.parse::<NaiveDate>().is_ok() {
+            "it has no time of day and no offset".to_owned()
+        } else if error.kind() == chrono::format::ParseErrorKind::TooShort {
+            "it ends before its seconds and offset".to_owned()
+        } else {
+            error.to_string()
+        };
+        let advice = "parse_datetime(text, format, zone) reads other forms, and gives seconds";
+        format!("{} is not a time like 2026-01-31T09:30:00Z: {cause}; {advice}", excerpt(text))
+    })?;
     Ok(time.timestamp_millis())
 }
 

@@ -2,7 +2,7 @@ use std::io::BufReader;
 
 use rhai::Dynamic;
 
-use crate::exact::Exact;
+use crate::exact;
 use crate::sandbox::budget;
 use crate::sandbox::clock::{Pace, STEPS_PER_VALUE, Timed};
 use crate::sandbox::limits::{Limits, check_nesting};
@@ -73,9 +73,9 @@ impl Writer<'_> {
         } else if let Ok(bytes) = value.as_blob_ref() {
             self.limits.check_array(bytes.len())?;
             scalar!(self, bytes.as_slice())
-        } else if let Some(exact) = value.read_lock::<Exact>() {
+        } else if let Some(digits) = exact::digits(value) {
             budget::check_memory()?;
-            self.out.extend_from_slice(exact.text().as_bytes());
+            self.out.extend_from_slice(digits.as_bytes());
             Ok(())
         } else {
             let kind = value.type_name().rsplit("::").next().unwrap_or_default();

@@ -354,6 +354,10 @@ fn time_for(needed: Duration) -> Result<Duration, String> {
     left.inspect_err(|message| drop(exceeded(message.clone())))
 }
 
+pub fn limits() -> Limits {
+    with_terms(|terms| terms.limits)
+}
+
 pub fn is_inline() -> bool {
     with_terms(|terms| terms.inline)
 }

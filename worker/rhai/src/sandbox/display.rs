@@ -8,7 +8,7 @@ use rhai::{Array, Dynamic, Engine, Map};
 use super::budget;
 use super::clock::{Pace, STEPS_PER_VALUE};
 use super::limits::{Limits, check_nesting};
-use crate::exact::Exact;
+use crate::exact;
 
 pub fn register(engine: &mut Engine, limits: Limits) {
     for name in ["print", "debug", "to_string", "to_debug"] {
@@ -46,8 +46,8 @@ fn append(text: &mut String, value: &Dynamic, limits: &Limits, depth: usize, pac
             append(text, field, limits, depth + 1, pace)?;
         }
         text.push('}');
-    } else if let Some(exact) = value.read_lock::<Exact>() {
-        text.push_str(exact.text());
+    } else if let Some(digits) = exact::digits(value) {
+        text.push_str(&digits);
     } else if value.is_fnptr() {
         write!(text, "{value}").map_err(|error| error.to_string())?;
     } else {

@@ -89,7 +89,7 @@ fn sized_array(limits: &Limits, items: usize, bytes_each: usize) -> Result<(), S
     budget::reserve(items.saturating_mul(bytes_each))
 }
 
-fn sized_string(limits: &Limits, bytes: usize) -> Result<(), String> {
+pub fn sized_string(limits: &Limits, bytes: usize) -> Result<(), String> {
     limits.check_string(bytes)?;
     keep_off_the_loop(bytes > MAX_INLINE_BYTES)?;
     budget::reserve(bytes)

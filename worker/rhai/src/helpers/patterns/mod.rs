@@ -9,7 +9,7 @@ mod search;
 use regex_automata::util::interpolate;
 use regex_automata::util::iter::Searcher;
 use regex_automata::{Input, MatchError, PatternID};
-use rhai::Engine;
+use rhai::{Array, Dynamic, Engine};
 
 use super::Fallible;
 use super::memo::Memo;
@@ -29,6 +29,9 @@ pub fn register(engine: &mut Engine, limits: Limits) {
                 Ok(search.find(&Input::new(text), &mut [])?.map_or("", |found| &text[found.range()]).to_owned())
             })
         })
+        .register_fn("regex_captures", |text: &str, pattern: &str| {
+            with_search(pattern, |search| captures(search, text))
+        })
         .register_fn("regex_replace", move |text: &str, pattern: &str, replacement: &str| {
             with_search(pattern, |search| {
                 replace(search, text, replacement, &limits).inspect_err(|cause| drop(budget::exceeded(cause.clone())))
@@ -42,6 +45,30 @@ fn with_search<T>(pattern: &str, work: impl FnOnce(&mut Search) -> Result<T, Str
         pattern.catch_up()?;
         Ok(work(&mut Search::new(&pattern))?)
     })
+}
+
+/// The groups of the first match: an array, or a map if the pattern names any.
+fn captures(search: &mut Search, text: &str) -> Result<Dynamic, String> {
+    let groups = search.pattern.regex.group_info();
+    let mut slots = vec![None; groups.slot_len()];
+    if search.find(&Input::new(text), &mut slots)?.is_none() {
+        return Ok(Dynamic::UNIT);
+    }
+    let mut texts = Array::new();
+    let mut pace = Pace::default();
+    for group in 0..groups.group_len(PatternID::ZERO) {
+        let found = slots[2 * group].zip(slots[2 * group + 1]).map(|(start, end)| &text[start.get()..end.get()]);
+        let bytes = found.map_or(0, str::len);
+        budget::reserve(bytes)?;
+        pace.advance(bytes)?;
+        texts.push(found.map_or(Dynamic::UNIT, Into::into));
+    }
+    if groups.pattern_names(PatternID::ZERO).all(|name| name.is_none()) {
+        return Ok(Dynamic::from_array(texts));
+    }
+    let names = groups.pattern_names(PatternID::ZERO).enumerate();
+    let keys = names.map(|(group, name)| name.map_or_else(|| group.to_string().into(), Into::into));
+    Ok(Dynamic::from_map(keys.zip(texts).collect()))
 }
 
 /// Literal text, each piece followed by a group's text, and then the literal end.
