@@ -73,6 +73,7 @@ def written(folder):
 
 async def test_kills_lose_nothing_and_the_next_run_fetches_only_what_is_new(rig, tmp_path):
     chance, api = random.Random(15), OrdersApi(10_000, seed=15)
+    boundary = 10_000 - 10_000 % PER_SECOND  # the first order that has the last timestamp
     (tmp_path / "nats").mkdir()
     with NatsServer(tmp_path / "nats") as nats:
         config = {"cache": {"type": "nats", "url": nats.url}}
@@ -84,8 +85,8 @@ async def test_kills_lose_nothing_and_the_next_run_fetches_only_what_is_new(rig,
                 await worker.exited(60)
                 worker.start()
             api.on_page = lambda: None
-            await eventually(lambda: len(written(tmp_path)) == 10_000, 60)
-            await worker.ready()
+            api.served.clear()
+            await eventually(lambda: api.served and api.served[-1].start == boundary, 60)
             assert await worker.terminate() == 0
             assert api.statuses[429]
             assert api.statuses[503]
@@ -99,7 +100,7 @@ async def test_kills_lose_nothing_and_the_next_run_fetches_only_what_is_new(rig,
             await eventually(lambda: len(written(tmp_path)) == 10_300 and len(api.served) > 5, 60)
             assert await worker.terminate() == 0
     assert written(tmp_path) - before == collections.Counter(range(10_000, 10_300))
-    assert min(page.start for page in api.served) == 10_000 - 10_000 % PER_SECOND
+    assert min(page.start for page in api.served) == boundary
 
 
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads the peak from /proc")
