@@ -16,6 +16,7 @@ from flowgen.errors import PermanentError
 from flowgen.flows.app_config import AppConfig, merged
 from flowgen.flows.catalogue import TASK_TYPES
 from flowgen.flows.checking import CheckedFlow, check_flow
+from flowgen.flows.replicas import replica_warnings
 from flowgen.flows.resource import FlowSpec
 from flowgen.flows.validation import validate
 from flowgen.serving.config import HealthSettings
@@ -60,6 +61,8 @@ def check_spec(spec: Body, resources: dict[str, str | None], app_defaults: Body 
     validated = validate(FlowSpec, spec | {"flow": {"tasks": [None]}, "config": config})
     app = validate(AppConfig, config).value
     flow = check_flow(spec["flow"], app or AppConfig(), read_resource)
+    if flow.ok and validated.value and validated.value.replicas > 1:
+        flow.problems += replica_warnings(flow, validated.value.replicas)
     found = [(finding, _describe(finding, spec)) for finding in validated.findings]
     found += [(finding, _describe(finding, spec, ("flow",))) for finding in flow.problems]
     verdict = Verdict(

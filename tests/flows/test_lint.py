@@ -131,7 +131,8 @@ def test_a_problem_in_a_resource_is_placed_in_its_file(tmp_path):
     content = with_tasks("script: {name: a, code: {resource: bad.rhai}}", "script: {name: b, code: {resource: ../b}}")
     missing, broken = problems_in(tmp_path, content, resources=tmp_path).diagnostics
     assert (broken.file, broken.line) == (str(tmp_path / "bad.rhai"), 3)
-    assert (missing.line, missing.message) == (5, "there is no resource '../b'")
+    assert missing.line == 5
+    assert missing.message == f"there is no resource '../b'; looked in {tmp_path}, and --resources names another folder"
 
 
 def test_variables_fill_any_field_at_start_and_are_not_needed_to_lint(tmp_path):

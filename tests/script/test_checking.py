@@ -112,7 +112,9 @@ def test_deep_code_is_refused_at_the_largest_limit(code):
 
 
 def test_what_is_not_at_hand_is_no_mistake():
-    assert findings('import "lib" as lib; lib::f()') == []
+    [unchecked] = findings('\nimport "lib" as lib; lib::f()')
+    assert (unchecked.warning, unchecked.line) == (True, 2)
+    assert "'lib.rhai' was not checked" in unchecked.message
     assert findings(MAIN) == []
     assert findings(MAIN, {"main.rhai": '{{env.UNSET}} + "{{env.UNSET}}"'}) == []
 

@@ -66,6 +66,8 @@ class UnknownName(TypedDict):
     resource: str | None
     known: list[str]  # the names of that kind that do exist
 
+# Depth, kind, text, line and column. A node's children follow it, one level deeper.
+Row: TypeAlias = tuple[int, str, str, int, int]
 # The data as JSON (None if it equals the input's), and the subject and id (None if they are the input's).
 Emitted: TypeAlias = tuple[bytes | None, tuple[str, str | None] | None]
 # The events; ctx.meta as JSON if it changed; the printed lines, each marked True if from `debug`; the error.
@@ -101,6 +103,9 @@ class Program:
     def uses_resources(self) -> bool: ...
     def unknown_names(self) -> list[UnknownName]:
         """The names that the code uses and nothing seems to define."""
+
+    def outline(self) -> list[tuple[str | None, list[Row]]]:
+        """The syntax tree of the script, under None, and of each module, under its key."""
 
     def run_inline(self, data: bytes | None, meta: bytes | None, envelope: _Envelope | None) -> Outcome | None:
         """Runs briefly, holding the GIL. None means that it had no effect and needs `run`."""

@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import re
 from collections.abc import Iterable
 
 _SHORTAGES = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOSPC)
@@ -83,5 +84,20 @@ def describe(error: BaseException) -> str:
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing when no choice is close."""
     by_lowercase = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower(), by_lowercase, n=1)
-    return f" Did you mean '{by_lowercase[close[0]]}'?" if close else ""
+    candidates = difflib.get_close_matches(word.lower(), by_lowercase, n=5)
+    close = next((choice for choice in candidates if _is_a_slip(word.lower(), choice)), None)
+    return f" Did you mean '{by_lowercase[close]}'?" if close else ""
+
+
+def _is_a_slip(written: str, meant: str) -> bool:
+    """Judges the words that differ, since a shared `timestamp_` makes any two names look alike."""
+    ours, theirs = re.split(r"[_./]", written), re.split(r"[_./]", meant)
+    one = "".join(word for word in ours if word not in theirs)
+    other = "".join(word for word in theirs if word not in ours)
+    return (
+        one.startswith(other)
+        or other.startswith(one)
+        or sorted(one) == sorted(other)
+        or (len(one) == len(other) and sum(a != b for a, b in zip(one, other, strict=True)) == 1)
+        or difflib.SequenceMatcher(None, one, other).ratio() >= 0.7
+    )

@@ -99,6 +99,10 @@ class TaskConfig(Settings):
         """Problems beyond the types of the fields. A field that uses `{{env.X}}` still holds that text here."""
         return ()
 
+    def check_replicated(self, checking: Checking, replicas: int) -> Iterable[Finding]:
+        """Warnings that apply when this task gets events on several replicas at once."""
+        return ()
+
     def resource_keys(self, checking: Checking) -> Iterable[str]:
         """The resources that the task loads at start."""
         return [reference.resource for _, reference in resource_references(self)]

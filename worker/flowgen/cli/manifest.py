@@ -42,7 +42,7 @@ def manifest(path: Path, resources: Path | None) -> int:
     if any(isinstance(document.value, dict) and "apiVersion" in document.value for document in read_documents(path)):
         raise PermanentError(f"{path} already holds Kubernetes objects; apply it as it is")
     [flow] = loader.flows
-    shipment = ship(flow, resources)
+    shipment = ship(flow, flow.resources)
     typer.echo(
         yaml.dump_all(shipment.objects, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120), nl=False
     )

@@ -140,7 +140,9 @@ class _Session:
 
         options, (loader, errors) = self._options, loaded
         settings = Loader(options.config, options.resources, os.environ)
-        watcher = Watcher(options.paths or [Path(settings.app.flows.path or ".")], options.config, settings.resources)
+        watcher = Watcher(
+            options.paths or [Path(settings.app.flows.path or ".")], options.config, settings.resources_for
+        )
         running = asyncio.create_task(self._run(loader, errors)) if loader else None
         if loader is None:
             self._refuse(errors)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
 
 from flowgen.flows.finding_files import find_files
@@ -10,10 +11,10 @@ _SECONDS_BETWEEN_LOOKS = 0.25
 
 
 class Watcher:
-    def __init__(self, flows: list[Path], config: Path | None, resources: Path | None) -> None:
+    def __init__(self, flows: list[Path], config: Path | None, resources_for: Callable[[Path], Path | None]) -> None:
         self._flows = flows
         self._config = config
-        self._resources = resources
+        self._resources_for = resources_for
         self._seen = self._look()
 
     async def changed(self) -> None:
@@ -30,8 +31,9 @@ class Watcher:
     def _look(self) -> dict[Path, tuple[int, int]]:
         files = [self._config] if self._config else []
         with contextlib.suppress(OSError, ValueError):
-            files += (file.path for path in self._flows for file in find_files(path))
-            if folder := self._resources:
+            flows = [file.path for path in self._flows for file in find_files(path)]
+            files += flows
+            for folder in filter(None, set(map(self._resources_for, flows or self._flows))):
                 files += (file for file in folder.rglob("*") if "/." not in f"/{file.relative_to(folder)}")
         seen = {}
         for file in files:

@@ -3,9 +3,10 @@
 Scalars follow YAML 1.2, so `no`, `on`, `12:30`, `2024-01-02` and `007` stay text.
 """
 
+import functools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ import yaml
 from flowgen.api import FieldPath
 from flowgen.errors import PermanentError
 from flowgen.events.json_codec import exact_float, exact_int
+from flowgen.flows.yaml_traps import lost_code, source_lines
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_DEPTH = 100
@@ -48,6 +50,7 @@ class Place(NamedTuple):
 class Document:
     value: Any = None
     places: dict[FieldPath, Place] = field(default_factory=dict)
+    warnings: list[tuple[int, str]] = field(default_factory=list)  # each with its line
 
     def place_of(self, path: FieldPath) -> Place:
         """The place of the field, or else of the nearest one around it that the file has."""
@@ -72,8 +75,10 @@ def parse_documents(content: bytes) -> list[Document]:
         # JSON writers spell an emoji as two escapes, which YAML refuses.
         content = _SURROGATE_PAIR.sub(_joined_surrogates, content)
     events = yaml.parse(content, Loader=yaml.CSafeLoader)
+    source = functools.cache(lambda: source_lines(content))
     try:
-        documents = [_Builder(events).document() for event in events if isinstance(event, yaml.DocumentStartEvent)]
+        starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
+        documents = [_Builder(events, source).document() for _ in starts]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         assert mark is not None
@@ -98,8 +103,10 @@ def _joined_surrogates(match: re.Match[bytes]) -> bytes:
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any]) -> None:
+    def __init__(self, events: Iterator[Any], source: Callable[[], list[str]]) -> None:
         self._events = events
+        self._source = source
+        self._warnings: list[tuple[int, str]] = []
         self._places: dict[FieldPath, Place] = {}
         self._anchors: dict[str, tuple[Any, int, int]] = {}  # value, number of values, height
         self._values = 0
@@ -108,7 +115,7 @@ class _Builder:
     def document(self) -> Document:
         first = next(self._events)
         self._note((), first, first)
-        return Document(self._value(first, ()), self._places)
+        return Document(self._value(first, ()), self._places, self._warnings)
 
     def _value(self, event: Any, path: FieldPath) -> Any:
         values_before, deepest_before = self._values, self._deepest
@@ -126,6 +133,8 @@ class _Builder:
             self._count(1, len(path), event)
             if isinstance(event, yaml.ScalarEvent):
                 value = _scalar(event)
+                if path[-4:-3] == ("tasks",) and path[-1] in ("code", "when"):
+                    self._warnings += lost_code(event, self._source())
             elif isinstance(event, yaml.SequenceStartEvent):
                 value = self._sequence(path)
             else:

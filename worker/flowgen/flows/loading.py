@@ -1,6 +1,8 @@
 """Loads flow files, Flow manifests and the app config, and places every problem at its file and line."""
 
 import copy
+import dataclasses
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +14,7 @@ from flowgen.flows.app_config import PER_FLOW_KEYS, AppConfig, environment_overr
 from flowgen.flows.checking import CheckedFlow, check_flow
 from flowgen.flows.documents import Document, UnreadableFile, parse_documents, read_documents
 from flowgen.flows.finding_files import FlowFile, find_files, is_test_file
+from flowgen.flows.replicas import replica_warnings
 from flowgen.flows.resource import API_VERSION, KIND, FlowSpec
 from flowgen.flows.validation import validate
 from flowgen.store.resources import DirectoryResources, resource_text
@@ -42,6 +45,7 @@ class LoadedFlow:
     app: AppConfig  # with a Flow's own `config`
     incarnation: str = ""
     bundled_resources: dict[str, str] = field(default_factory=dict)
+    resources: Path | None = None  # the folder that it was checked with
 
     def claims(self) -> list[str]:
         """What no other flow of the same worker may have."""
@@ -77,6 +81,7 @@ class Loader:
         self.app = validated.value or AppConfig()
         folder = self.app.resources.path
         self.resources = resources or (Path(folder) if folder and "{{" not in folder else None)
+        self._folder = self.resources  # for the file that is being loaded
         if self.resources and not self.resources.is_dir():
             self.diagnostics.append(Diagnostic(str(self.resources), "there is no such folder of resources"))
 
@@ -96,7 +101,15 @@ class Loader:
         objects = [document.value for _, documents in contents for document in documents]
         config_maps = [value for value in objects if isinstance(value, dict) and value.get("kind") == "ConfigMap"]
         for file, documents in contents:
+            self._folder = self.resources_for(file.path)
             self._load_file(file, documents, config_maps)
+        self._folder = self.resources
+
+    def resources_for(self, file: Path) -> Path | None:
+        """The folder that was named, or else `resources` beside the file or in the working directory."""
+        if self.resources or self.app.resources.path or self.app.resources.stored:
+            return self.resources
+        return next(filter(os.path.isdir, (file.parent / "resources", Path("resources"))), None)
 
     def check_together(self) -> None:
         """Finds what keeps these flows from sharing one worker, and drops the later of two that clash."""
@@ -150,11 +163,12 @@ class Loader:
             if key != "flow"
         ]
         checked = self._check(value["flow"], self.app, {})
+        self._warn_of_yaml(file.path, document)
         self._place(extra, file.path, document)
         self._place(checked.problems, file.path, document, ("flow",))
         if checked.ok and checked.settings and not extra:
             name = checked.settings.name or file.identity
-            self.flows.append(LoadedFlow(file.path, file.identity, name, checked, self.app))
+            self.flows.append(LoadedFlow(file.path, file.identity, name, checked, self.app, resources=self._folder))
 
     def _load_file(self, file: FlowFile, documents: list[Document], config_maps: list[dict[str, Any]]) -> None:
         flow_files = []
@@ -194,13 +208,16 @@ class Loader:
         app = config.value or self.app
         bundled = _bundled_resources(validated.raw if validated.value else {}, config_maps)
         checked = self._check(spec.get("flow"), app, bundled)
+        if checked.ok and validated.value and validated.value.replicas > 1:
+            checked.problems += replica_warnings(checked, validated.value.replicas)
+        self._warn_of_yaml(file.path, document)
         self._place(findings, file.path, document)
         self._place(checked.problems, file.path, document, ("spec", "flow"))
         if checked.ok and checked.settings and validated.value and all(finding.warning for finding in findings):
             identity = validated.value.state_id or f"{metadata.get('namespace') or 'default'}/{metadata['name']}"
             name = checked.settings.name or str(metadata["name"])
             self.flows.append(
-                LoadedFlow(file.path, identity, name, checked, app, str(metadata.get("uid", "")), bundled)
+                LoadedFlow(file.path, identity, name, checked, app, str(metadata.get("uid", "")), bundled, self._folder)
             )
 
     def _share_config(self, own: dict[str, Any]) -> list[Finding]:
@@ -217,7 +234,9 @@ class Loader:
     def _check(self, raw: Any, app: AppConfig, bundled: dict[str, str]) -> CheckedFlow:
         local = self._resource_reader(bundled)
         if not app.resources.stored:
-            return check_flow(raw, app, local, self._env)
+            checked = check_flow(raw, app, local, self._env)
+            checked.problems = [self._with_resources_hint(found) for found in checked.problems]
+            return checked
         self._not_in_folder = set()
 
         def read(key: str) -> str | None:
@@ -237,10 +256,20 @@ class Loader:
             blind.problems.append(Finding(f"resources were not checked, as {keys} must come from NATS", warning=True))
         return blind
 
+    def _with_resources_hint(self, finding: Finding) -> Finding:
+        if "there is no resource " not in finding.message and "no resources were given" not in finding.message:
+            return finding
+        hint = f"; looked in {self._folder}, and --resources names another folder"
+        hint = hint if self._folder else "; name their folder with --resources"
+        return dataclasses.replace(finding, message=finding.message + hint)
+
+    def _warn_of_yaml(self, file: Path, document: Document) -> None:
+        self.diagnostics += (Diagnostic(str(file), message, line, warning=True) for line, message in document.warnings)
+
     def _resource_reader(self, bundled: dict[str, str]) -> Callable[[str], str | None] | None:
-        if self.resources is None:
+        if self._folder is None:
             return bundled.get if bundled else None
-        folder = DirectoryResources(self.resources)
+        folder = DirectoryResources(self._folder)
         return lambda key: bundled[key] if key in bundled else folder.read(key)
 
     def _read(self, path: Path) -> list[Document]:
@@ -255,8 +284,8 @@ class Loader:
         for finding in findings:
             place = document.place_of((*root, *finding.field))
             name, line, column = str(file), place.line, place.column or None
-            if finding.resource and self.resources and (self.resources / finding.resource).is_file():
-                name, line, column = str(self.resources / finding.resource), finding.line or 1, finding.column
+            if finding.resource and self._folder and (self._folder / finding.resource).is_file():
+                name, line, column = str(self._folder / finding.resource), finding.line or 1, finding.column
             elif finding.line and place.text_line and not finding.resource:
                 line, column = place.text_line + finding.line - 1, None
             placed.append(Diagnostic(name, finding.message, line, column, finding.warning))

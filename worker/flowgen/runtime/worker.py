@@ -228,7 +228,7 @@ class Worker:
             self.listeners = self.shared.get(
                 Listeners, lambda: Listeners(self.app.host, self.app.servers(), self._credentials)
             )
-        resources = self._resources
+        resources = DirectoryResources(flow.resources) if flow.resources else self._resources
         if self._stored_resources:
             from flowgen.store.nats_files import NatsResources
 

@@ -67,7 +67,7 @@ def load(path: Path, config: Path | None, resources: Path | None) -> LoadedSuite
         raise Unusable(loader.diagnostics)
     if len(loader.flows) != 1:
         raise Unusable([Diagnostic(str(file), f"a test needs one flow, and this has {len(loader.flows)}")])
-    return LoadedSuite(path, documents[0], suite, loader.flows[0], loader.resources)
+    return LoadedSuite(path, documents[0], suite, loader.flows[0], loader.flows[0].resources)
 
 
 def _placed(finding: Finding, path: Path, document: Document) -> Diagnostic:

@@ -1,14 +1,17 @@
 """The `script` task's model."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, ClassVar, Literal
 
 from flowgen._rhai import CompileError, Program
 from flowgen.api import Checking, Finding, ProcessorConfig, ResultShape
-from flowgen.errors import did_you_mean
 from flowgen.settings import POSITIVE, VERBATIM, Duration, Renamed, Settings, TextOrResource, option, required
+from flowgen.tasks.script.mistakes import cache_update, mistakes
 from flowgen.tasks.script.modules import Modules
+from flowgen.tasks.script.syntax import trees_of
+from flowgen.tasks.script.vocabulary import advice, in_rhai
 
 MIB = 2**20
 
@@ -65,12 +68,35 @@ class ScriptConfig(ProcessorConfig):
         try:
             program = self._program(checking)
         except CompileError as error:
-            yield Finding(str(error), ("code",), line=error.line, column=error.column, resource=error.resource or own)
+            reserved = re.match(r"'(\w+)' is a reserved keyword", str(error))
+            message = f"{error}.{hint}" if reserved and (hint := in_rhai(reserved[1])) else str(error)
+            yield Finding(message, ("code",), line=error.line, column=error.column, resource=error.resource or own)
             return
         # Only warnings: Rhai resolves names as it runs, and that line may never be reached.
         for use in program.unknown_names():
-            message = f"there is no {use['kind']} '{use['name']}'.{did_you_mean(use['name'], use['known'])}"
+            message = f"there is no {use['kind']} '{use['name']}'.{advice(use['kind'], use['name'], use['known'])}"
             yield Finding(message, ("code",), True, use["line"], use["column"], use["resource"] or own)
+        trees = trees_of(program)
+        yield from mistakes(trees, own)
+        if checking.read_resource is None:
+            for key in self._sources(checking)[1].keys:
+                imports = (node for tree in trees for node in tree.nodes if node.kind == "string")
+                line = next((node.line for node in imports if key in (node.text, f"{node.text}.rhai")), None)
+                yield Finding(
+                    f"the import of '{key}' was not checked, as no resources were given", ("code",), True, line
+                )
+
+    def check_replicated(self, checking: Checking, replicas: int) -> Iterable[Finding]:
+        program = self._program_if_valid(checking)
+        if program and (found := cache_update(trees_of(program))):
+            tree, get = found
+            message = (
+                f"with {replicas} replicas, reading ctx.cache and then writing it can lose data, since a replica sees "
+                "another's write only once that message is acknowledged; run one replica, or use put_if_absent() or "
+                "increment(), which are atomic"
+            )
+            own = None if isinstance(self.code, str) else self.code.resource
+            yield Finding(message, ("code",), True, get.line, get.column, tree.resource or own)
 
     def resource_keys(self, checking: Checking) -> Iterable[str]:
         _, modules = self._sources(checking)

@@ -12,6 +12,7 @@ from flowgen.events import json_codec
 from flowgen.events.event import Event
 from flowgen.events.payloads import Arrow, Json, Payload
 from flowgen.tasks.script.config import ScriptConfig
+from flowgen.tasks.script.explaining import Explainer
 from flowgen.tasks.script.host import Host
 from flowgen.tasks.script.modules import Modules
 from flowgen.tasks.script.staging import StagedCache
@@ -46,6 +47,7 @@ class Script(Processor[ScriptConfig]):
             program = self._program = await self._threads.run(lambda: self.config.compile(code, modules.texts))
         except CompileError as error:
             raise PermanentError(f"the script does not compile: {error}") from None
+        self._explainer = Explainer(program)
         self._needs_data = program.needs_data
         self._needs_meta = program.needs_meta
         self._needs_envelope = program.needs_envelope
@@ -74,13 +76,15 @@ class Script(Processor[ScriptConfig]):
         if outcome is None:
             self._prefers_thread = True
             return self._process_on_thread(event)
-        emitted, changed_meta, lines, _ = outcome
+        emitted, changed_meta, lines, error = outcome
         if lines:
             self._log_lines(lines)
         if len(emitted) == 1 and changed_meta is None:
             text, address = emitted[0]
             if text is not None and address is None:  # the usual case, in fewer calls
                 return self.output(event, Json(text=text), event.subject, event.id)
+        if error is not None:
+            raise PermanentError(self._explainer.explain(error, data, meta))
         return self._outputs(event, outcome)
 
     async def _process_on_thread(self, event: Event) -> Outputs:
@@ -133,6 +137,8 @@ class Script(Processor[ScriptConfig]):
         meta = json_codec.dumps(event.meta) if self._needs_meta else None
         outcome = self._program.run(data, meta, event if self._needs_envelope else None, host)
         self._prefers_thread = host.was_used or time.thread_time() - began > QUICK_RUN
+        if outcome[3] is not None:
+            return (*outcome[:3], self._explainer.explain(outcome[3], data, meta))
         return outcome
 
     def _log_lines(self, lines: list[tuple[bool, str]]) -> None:

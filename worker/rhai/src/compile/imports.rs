@@ -28,12 +28,16 @@ pub fn named_in(code: &str) -> Vec<String> {
 #[derive(Default)]
 pub struct Modules {
     /// A module's top-level statements run once, in the first run that imports it.
-    compiled: HashMap<String, (AST, OnceLock<Arc<Module>>)>,
+    compiled: HashMap<String, (Arc<AST>, OnceLock<Arc<Module>>)>,
     being_compiled: Vec<String>,
     pub names: Names,
 }
 
 impl Modules {
+    pub fn trees(&self) -> Vec<(String, Arc<AST>)> {
+        self.compiled.iter().map(|(key, (ast, _))| (key.clone(), ast.clone())).collect()
+    }
+
     /// Compiles `code` and every module that it leads to.
     pub fn compile(
         &mut self,
@@ -59,7 +63,7 @@ impl Modules {
             let mut module = self.compile(engine, text, resources, usage).map_err(|failure| failure.within(&key))?;
             self.being_compiled.pop();
             module.set_source(key.as_str());
-            self.compiled.insert(key, (module, OnceLock::new()));
+            self.compiled.insert(key, (Arc::new(module), OnceLock::new()));
         }
         Ok(ast)
     }

@@ -3,6 +3,7 @@
 mod blocks;
 pub mod imports;
 pub mod names;
+pub mod outline;
 pub mod placeholders;
 mod tags;
 mod tokens;
@@ -43,6 +44,7 @@ pub struct Program {
     blocks: Blocks,
     /// One for each way that the blocks' conditions can fall.
     variants: Vec<Arc<AST>>,
+    imported: Vec<(String, Arc<AST>)>,
 }
 
 impl Program {
@@ -66,10 +68,19 @@ impl Program {
                 variants.push(compiled[&code].clone());
             }
             let names = std::mem::take(&mut modules.names);
+            let imported = modules.trees();
             engine.set_module_resolver(modules);
             usage.envelope |= returns_events;
-            Ok(Self { engine, limits, returns_events, usage, names, lookups, blocks, variants })
+            Ok(Self { engine, limits, returns_events, usage, names, lookups, blocks, variants, imported })
         })
+    }
+
+    /// The script with all of its blocks' conditions false and with all true, then each module under its key.
+    pub fn outline(&self) -> Result<Vec<outline::Outline>, Shortage> {
+        let last = self.variants.iter().skip(1).next_back();
+        let own = self.variants.first().into_iter().chain(last).map(|ast| (None, ast));
+        let trees = own.chain(self.imported.iter().map(|(key, ast)| (Some(key.clone()), ast)));
+        stack::fixed(PARSER_STACK, || trees.map(|(key, ast)| (key, outline::rows(ast))).collect())
     }
 
     /// The code for the event that `lookups` remembers.

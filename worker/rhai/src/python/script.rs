@@ -6,6 +6,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::compile::names::UnknownName;
+use crate::compile::outline::Outline;
 use crate::compile::placeholders::Environment;
 use crate::compile::{self, Source};
 use crate::failure::Failure;
@@ -81,6 +82,10 @@ impl Program {
 
     fn unknown_names(&self) -> Vec<UnknownName> {
         self.program.names.unknown(&self.program.engine)
+    }
+
+    fn outline(&self) -> PyResult<Vec<Outline>> {
+        Ok(self.program.outline()?)
     }
 
     fn run_inline(
