@@ -63,7 +63,7 @@ def test_mistakes_in_resources(resources, resource, line, message):
         ("event.data.name.to_uppr()", "there is no function 'to_uppr'. Did you mean 'to_upper'?"),
         ("let total = 1; [1].map(|x| x + totl)", "there is no variable 'totl'. Did you mean 'total'?"),
         ("event.dta.id", "there is no field 'event.dta'. Did you mean 'event.data'?"),
-        ("ctx.metadata.a = 1", "there is no field 'ctx.metadata'. Did you mean 'ctx.meta'?"),
+        ("ctx.metadata.a = 1; 1", "there is no field 'ctx.metadata'. Did you mean 'ctx.meta'?"),
     ],
 )
 def test_misspelt_names_get_a_warning(code, message):

@@ -117,6 +117,12 @@ def test_a_flow_with_warnings_still_loads(tmp_path):
     assert ":6: warning: YAML takes this line" in str(loader.diagnostics[0])
 
 
+def test_a_condition_is_checked_like_a_script(tmp_path):
+    [found] = loaded(tmp_path, HEAD + 'code: event\n        when: event.data.trim() == "a"\n').diagnostics
+    assert (found.line, found.warning) == (7, True)
+    assert "trimmed()" in found.message
+
+
 def scripts_in(value):
     if isinstance(value, dict):
         if isinstance(value.get("code"), str):

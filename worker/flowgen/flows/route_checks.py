@@ -20,15 +20,20 @@ def check_when(when: str, siblings_of_each_parent: Sequence[Sequence[object]]) -
         return
     from flowgen._rhai import CompileError
     from flowgen.api.conditions import Condition
+    from flowgen.tasks.script.mistakes import mistakes
+    from flowgen.tasks.script.syntax import trees_of
+    from flowgen.tasks.script.vocabulary import advice
 
     try:
         program = Condition(when).program
     except CompileError as error:
         yield Finding(f"when: {error}", place, line=error.line, column=error.column)
         return
+    for found in mistakes(trees_of(program), None):
+        yield Finding(found.message, place, True, found.line, found.column)
     for use in program.unknown_names():
         is_whole = use["name"] == when
-        hint = did_you_mean(use["name"], [OTHERWISE] if is_whole else use["known"])
+        hint = did_you_mean(when, [OTHERWISE]) if is_whole else advice(use["kind"], use["name"], use["known"])
         yield Finding(
             f"there is no {use['kind']} '{use['name']}'.{hint}", place, not is_whole, use["line"], use["column"]
         )

@@ -33,7 +33,8 @@ class Explainer:
         places: dict[tuple[str | None, int, int], list[tuple[Tree, Node]]] = {}
         for tree in trees_of(self._program):
             for node in tree.nodes:
-                places.setdefault((tree.resource, node.line, node.column), []).append((tree, node))
+                for line, column in filter(None, ((node.line, node.column), node.link)):
+                    places.setdefault((tree.resource, line, column), []).append((tree, node))
         return places
 
     @cached_property

@@ -25,6 +25,7 @@ class Node:
     column: int
     children: list["Node"] = field(default_factory=list)
     parent: "Node | None" = None
+    link: tuple[int, int] | None = None  # the line and column of its dot or bracket
 
     def walk(self) -> Iterator["Node"]:
         yield self
@@ -142,8 +143,8 @@ def _regrouped(node: Node) -> Node:
 
 def _step(target: Node, link: Node, step: Node) -> Node:
     step = _regrouped(step)
+    place = (link.line, link.column)
     if link.kind != "dot":
-        return Node("index", "", step.line, step.column, [target, step])
-    return Node(
-        "call" if step.kind == "method" else step.kind, step.text, step.line, step.column, [target, *step.children]
-    )
+        return Node("index", "", step.line, step.column, [target, step], link=place)
+    kind = "call" if step.kind == "method" else step.kind
+    return Node(kind, step.text, step.line, step.column, [target, *step.children], link=place)
