@@ -67,3 +67,10 @@ async def test_waiting_for_a_slow_rate_is_no_stall():
         flow["in"].send(2)
         await asyncio.sleep(0)
         assert after(flow, 3600) is None and len(flow["sink"].events) == 1
+
+
+async def test_a_fast_rate_keeps_the_order_of_events():
+    sink = {"probe": {"name": "sink", "rate_limit": "20000/s", "max_in_flight": 4}}
+    async with running([FEED, {"iterate": {"name": "each"}}, sink]) as flow:
+        await flow["in"].send(list(range(200)))
+        assert flow["sink"].data == list(range(200))

@@ -50,7 +50,7 @@ class Pace:
         self._given: deque[float] = deque(maxlen=0)
         self._next = self._held_until = 0.0
         self._waiting: deque[asyncio.Future[None]] = deque()
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Handle | None = None
 
     def limit_to(self, rate: Rate) -> None:
         if not self.interval:
@@ -64,7 +64,7 @@ class Pace:
 
     def turn(self) -> asyncio.Future[None] | None:
         """None if it is the caller's turn now. Cancelling the future gives up the place in the line."""
-        if not self._waiting and (now := monotonic()) >= self._due():
+        if self._timer is None and (now := monotonic()) >= self._due():
             self._give(now, now)
             return None
         self._waiting.append(turn := asyncio.get_running_loop().create_future())
@@ -89,10 +89,15 @@ class Pace:
         self._timer = asyncio.get_running_loop().call_later(max(self._due() - monotonic(), 0.001), self._serve)
 
     def _serve(self) -> None:
-        self._timer, now, waiting = None, monotonic(), self._waiting
+        now, waiting = monotonic(), self._waiting
         while waiting and (waiting[0].cancelled() or now >= self._due()):
             if not (turn := waiting.popleft()).cancelled():
                 self._give(now, now - _SECONDS_OF_CATCHING_UP)
                 turn.set_result(None)
-        if waiting:
+        # The line stays closed until those who were just served have run, or a newcomer would overtake them.
+        self._timer = asyncio.get_running_loop().call_soon(self._reopen)
+
+    def _reopen(self) -> None:
+        self._timer = None
+        if self._waiting:
             self._serve_later()
