@@ -90,3 +90,22 @@ async def test_only_a_fault_of_the_request_itself_is_told_to_the_caller(between,
     async with running(tasks) as flow, aiohttp.request("POST", flow.url("/"), json={}) as answer:
         assert answer.status == (200 if stream and status == 500 else status)
         assert ("'id' is a required" in await answer.text()) == (status == 422)
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad", "error"),
+    [
+        ({"multipleOf": 0.01}, [19.99, 0.07, 3, "text", True], 19.995, "must satisfy multipleOf: 0.01"),
+        ({"properties": {"a/b~": {"type": "null"}}}, [{}], {"a/b~": 1}, '/a~1b~0: must satisfy type: "null"'),
+        ({"additionalProperties": {"type": "null"}}, [{}], {"k" * 9000: 1}, f'/{"k" * 100}: must satisfy type: "null"'),
+        ({"not": {"required": ["a"]}}, [{}], {"a": 1}, 'must satisfy not: {"required":["a"]}'),
+        ({"properties": {"admin": False}}, [{}], {"admin": "secret"}, "/admin: is not allowed"),
+    ],
+)
+async def test_odd_rules_and_names(schema, good, bad, error):
+    async with through({"validate": {"schema": schema}}) as send:
+        for data in good:
+            assert await send(data)
+        with pytest.raises(Failed) as failed:
+            await send(bad)
+        assert str(failed.value) == error

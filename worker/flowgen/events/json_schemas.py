@@ -47,13 +47,15 @@ class JsonSchema:
             return None
         if error.validator in ("required", "additionalProperties"):
             return f"{_pointer(error)}{error.message[:200]}"
-        return (
-            f"{_pointer(error)}must satisfy {error.validator}: {json_codec.dumps(error.validator_value).decode()[:200]}"
-        )
+        if error.schema in (False, {"not": {}}):
+            return f"{_pointer(error)}is not allowed"
+        rule = json_codec.dumps(_comparable(error.validator_value)).decode()[:200]
+        return f"{_pointer(error)}must satisfy {error.validator}: {rule}"
 
 
 def _pointer(error: jsonschema.SchemaError | jsonschema.ValidationError) -> str:
-    return "".join(f"/{step}" for step in error.absolute_path) + ": " * bool(error.absolute_path)
+    steps = (str(step)[:100].replace("~", "~0").replace("/", "~1") for step in error.absolute_path)
+    return "".join(f"/{step}" for step in steps) + ": " * bool(error.absolute_path)
 
 
 def _comparable(value: Any) -> Any:
@@ -63,4 +65,4 @@ def _comparable(value: Any) -> Any:
         return [_comparable(item) for item in value]
     if isinstance(value, Decimal):
         return int(value) if value.as_tuple().exponent == 0 else float(value)
-    return value
+    return float(value) if isinstance(value, float) else value

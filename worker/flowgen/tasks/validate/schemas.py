@@ -1,8 +1,10 @@
 """A schema, and the resources that its `$ref`s lead to."""
 
 import json
+import math
 import posixpath
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urldefrag, urlsplit
 
@@ -18,6 +20,13 @@ _BASE = "flowgen://resources/"
 # What these hold is data, in which `$ref` means nothing.
 _VALUES = ("const", "enum", "default", "examples")
 _MAPS_OF_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
+
+
+class _Divisor(float):
+    """Divides as the numbers are written. With floats, 19.99 would be no multiple of 0.01."""
+
+    def __rtruediv__(self, number: float) -> Any:
+        return Fraction(str(number)) / Fraction(str(self)) if abs(number) < math.inf else 0.5
 
 
 class SchemaFiles:
@@ -67,6 +76,10 @@ class SchemaFiles:
         parts = list(_subschemas(schema))
         own_ids = {part["$id"] for part in parts if isinstance(part.get("$id"), str)}
         for part in parts:
+            if isinstance(divisor := part.get("multipleOf"), float) and math.isfinite(divisor):
+                part["multipleOf"] = _Divisor(divisor)
+            if isinstance(fields := part.get("properties"), dict):  # jsonschema gives no path for `false`
+                fields.update({name: {"not": {}} for name, rule in fields.items() if rule is False})
             if isinstance(reference := part.get("$ref"), str):
                 target, fragment = urldefrag(reference)
                 if target and target not in own_ids:
