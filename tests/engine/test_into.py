@@ -97,3 +97,24 @@ async def test_a_failure_in_the_task_is_the_events():
     async with through({"script": {"code": 'throw "no"', "into": "x"}}) as send:
         with pytest.raises(Failed, match="no"):
             await send()
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("1.json", {"a": 1}), ("9*.json", []), ("1*.json", [{"a": 1}]), ("*.json", [{"a": 1}, {"a": 2}])],
+)
+async def test_a_wildcard_read_gives_a_list_however_many_files_match(tmp_path, name, expected):
+    for number in (1, 2):
+        (tmp_path / f"{number}.json").write_text(f'{{"a": {number}}}')
+    read = {"operation": "read", "path": f"file://{tmp_path}/{name}", "into": "x", "rate_limit": "100/s"}
+    async with through({"object_store": read}) as send:
+        (event,) = await send({})
+        assert event.data == {"x": expected}
+
+
+async def test_a_write_that_partitions_by_a_column_gives_a_list_of_files(tmp_path):
+    hive = {"enabled": True, "partition_keys": ["k"]}
+    write = {"operation": "write", "path": f"file://{tmp_path}", "hive_partition_options": hive, "into": "x"}
+    async with through({"object_store": write}) as send:
+        (event,) = await send({"k": "a", "n": 1})
+        assert ["k=a" in file["path"] for file in event.data["x"]] == [True]

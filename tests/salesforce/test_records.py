@@ -148,6 +148,14 @@ async def test_every_page_of_a_query_comes_once(org, fake):
     ]
 
 
+@pytest.mark.parametrize("count", [0, 1, 2001])
+async def test_into_holds_the_records_however_many_pages_there_are(org, fake, count):
+    for n in range(count):
+        org.data.save("Account", {"Name": str(n)})
+    (data,) = await fake.run("restapi_query", data={}, query="SELECT Name FROM Account", into="found")
+    assert [record["Name"] for record in data["found"]] == [str(n) for n in range(count)]
+
+
 async def test_event_text_cannot_change_soql(sf):
     await sf.accounts([{"Name": sf.tag + HOSTILE}, {"Name": f"{sf.tag} other"}])
     name = "{{event.data}}"

@@ -193,6 +193,10 @@ class ProcessorConfig(TaskConfig):
         """
         return "one"
 
+    def result_rows(self) -> str | None:
+        """The key that holds the rows, if each output is a page around them. `into` keeps only those."""
+        return None
+
     def longest_attempt(self) -> float:
         """For how many seconds it may work on an event with nothing to show, before the flow can count as stalled."""
         for name in ("timeout", "query_timeout", "ack_timeout", "max_poll_duration"):

@@ -59,6 +59,7 @@ class Enricher:
         self._task = task
         self._key = key
         self._shape = task.config.result_shape()
+        self._rows = task.config.result_rows()
         # A task that keeps its progress goes on where it broke, so what it gave before must be kept for as long.
         self._earlier: dict[Event, _Gathered] = {}
 
@@ -103,6 +104,8 @@ class Enricher:
             return
         self._count_bytes(gathered, output.payload.size())
         value = output.data
+        if self._rows is not None and isinstance(value, dict):
+            value = value.get(self._rows, value)
         gathered.count += len(value) if isinstance(value, list) and self._shape != "each" else 1
         gathered.values.append(value)
         gathered.last = output

@@ -23,9 +23,13 @@ class _StubConfig(ProcessorConfig):
     runs_code = True  # so that `into` keeps the meta that the test gives
     answers: list[Any]
     shape: ResultShape
+    rows: str | None
 
     def result_shape(self) -> ResultShape:
         return self.shape
+
+    def result_rows(self) -> str | None:
+        return self.rows
 
 
 class Stub(Processor[_StubConfig]):
@@ -66,5 +70,5 @@ def _task_for(case: Case, task: CheckedTask, has_children: bool) -> CheckedTask:
         return dataclasses.replace(task, config=config.model_copy(update=given | steady))
     answers = case.stubs.get(config.name) or [Answer(error="it has no stub") if has_children else Answer(result={})]
     fields = {"name": config.name, "answers": answers if isinstance(answers, list) else [answers], **steady}
-    fields |= {"when": config.when, "into": config.into, "shape": config.result_shape()}
+    fields |= {"when": config.when, "into": config.into, "shape": config.result_shape(), "rows": config.result_rows()}
     return replaced(task, Stub, _StubConfig.model_validate(fields))

@@ -1,11 +1,12 @@
 """The model of object_store."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from flowgen.api import Checking, Finding, ProcessorConfig, check_schema
+from flowgen.api import Checking, Finding, ProcessorConfig, ResultShape, check_schema
 from flowgen.errors import PermanentError, did_you_mean
 from flowgen.settings import PER_EVENT, Settings, Templated, option, required
 from flowgen.tasks.object_store import client_options, locations
@@ -79,6 +80,12 @@ class ObjectStoreConfig(FormatOptions, _Operation):
 
     def may_split(self) -> bool:
         return self.operation == "read" or not set(self.partition_keys) <= TIME_PARTITIONS.keys()
+
+    def result_shape(self) -> ResultShape:
+        if self.operation == "read":
+            has_wildcard = re.search(r"[*?\[]", re.sub(r"\{\{.*?\}\}", "", self.path or ""))
+            return "rows" if has_wildcard else "one"
+        return "each" if self.operation == "write" and self.may_split() else "one"
 
     def check(self, checking: Checking) -> Iterator[Finding]:
         for field in ("path", "source", "destination", "within"):

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from flowgen.api import Checking, Finding, ProcessorConfig, RedeliveringConfig, check_order
+from flowgen.api import Checking, Finding, ProcessorConfig, RedeliveringConfig, ResultShape, check_order
 from flowgen.clients.loopback import is_private_channel
 from flowgen.errors import did_you_mean
 from flowgen.settings import (
@@ -211,6 +211,12 @@ class SalesforceQueryConfig(QueryingConfig):
     """
 
     query: TextOrResource = required("The SOQL, rendered for each event.")
+
+    def result_shape(self) -> ResultShape:
+        return "rows"
+
+    def result_rows(self) -> str:
+        return "records"
 
 
 class SalesforceBulkConfig(QueryingConfig):
