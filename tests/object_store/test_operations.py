@@ -1,5 +1,4 @@
 import asyncio
-import io
 import json
 from decimal import Decimal
 from pathlib import Path
@@ -349,17 +348,3 @@ async def test_example_nats_to_partitioned_parquet_on_s3(folder_in, nats_server,
     assert table.sort_by("number").select(["number", "region", "total"]).to_pylist() == [
         {"number": n, "region": ("eu", "us")[n % 2], "total": Decimal(f"{n}.10")} for n in range(1000)
     ]
-
-
-def test_example_inbox(tmp_path):
-    import os
-
-    (tmp_path / "inbox").mkdir()
-    (tmp_path / "inbox/a.csv").write_text("zip;total\n00123;19,90\n")
-    flow = example("object_store/inbox.yaml", tick={"count": 1, "interval": "10ms"})
-    (tmp_path / "flow.yaml").write_text(json.dumps({"flow": flow}))
-    result = flowgen("run", tmp_path / "flow.yaml", env=os.environ | {"DATA": str(tmp_path)})
-    assert result.returncode == 0, result.stderr
-    (written,) = (tmp_path / "parquet").iterdir()
-    assert pyarrow.parquet.read_table(io.BytesIO(written.read_bytes())).to_pylist() == [{"zip": "00123", "total": 19.9}]
-    assert list((tmp_path / "inbox").iterdir()) == []

@@ -3,7 +3,7 @@
 import difflib
 import errno
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 _SHORTAGES = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOSPC)
 _MOST_CAUSES = 16
@@ -16,6 +16,7 @@ class FlowgenError(Exception):
     """
 
     status: int | None = None
+    meta: Mapping[str, object] = {}  # added to the meta of the event that it fails
 
     def __init__(self, *args: object, status: int | None = None) -> None:
         super().__init__(*args)

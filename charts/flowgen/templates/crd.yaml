@@ -2256,9 +2256,6 @@ spec:
                             delete_after_read:
                               type: boolean
                               description: Delete each file once its message has ended well.
-                            hive_partitioning:
-                              type: boolean
-                              description: Read the `name=value` folders of each file's path as columns.
                             file_name:
                               type: string
                               description: Names the written file, and replaces any file of that name.
@@ -2388,11 +2385,202 @@ spec:
                             schema:
                               x-kubernetes-preserve-unknown-fields: true
                               description: The types of the columns, as an Arrow or Avro schema in JSON.
+                            hive_partitioning:
+                              type: boolean
+                              description: Read the `name=value` folders of each file's path as columns.
+                            bad_rows:
+                              x-kubernetes-preserve-unknown-fields: true
+                              description: 'A bad row fails its file, or with `{write_to: URL}` is saved there while the good
+                                rows go on.'
                           required:
                           - name
                           - operation
                           description: Reads, writes, lists or moves files on disk, S3, Google Cloud Storage or Azure Blob
                             Storage.
+                        object_store_inbox:
+                          type: object
+                          properties:
+                            name:
+                              type: string
+                              pattern: ^[A-Za-z0-9_-]+$
+                              maxLength: 63
+                              description: Unique within the flow.
+                            depends_on:
+                              type: array
+                              items:
+                                type: string
+                                pattern: ^[A-Za-z0-9_-]+$
+                                maxLength: 63
+                              maxItems: 32
+                              description: Earlier tasks to receive from, instead of the previous one.
+                            retry:
+                              type: object
+                              properties:
+                                max_attempts:
+                                  x-kubernetes-int-or-string: true
+                                  minimum: 1
+                                  pattern: ^(unlimited|none)$
+                                  description: Attempts in all, the first included, or `unlimited`.
+                                initial_backoff:
+                                  type: string
+                                  description: The first wait. Each later one doubles, ±50%.
+                                max_backoff:
+                                  type: string
+                                  description: The longest wait, at most 5 minutes.
+                              description: Replaces the app's retry settings for this task.
+                            max_in_flight:
+                              type: integer
+                              minimum: 1
+                              maximum: 1000000
+                              description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
+                            ack_timeout:
+                              type: string
+                              description: A message that the flow has not finished by then is delivered again.
+                            max_deliver:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              pattern: ^(unlimited|none)$
+                              description: Skip a message after it has failed this often on its own; this loses it. Unset,
+                                never.
+                            backoff:
+                              type: array
+                              items:
+                                type: string
+                              maxItems: 100
+                              description: Waits between deliveries, the last repeating; by default they grow as `retry` says.
+                            path:
+                              type: string
+                              description: 'The files to read: a glob such as `s3://bucket/in/*.csv`, or a folder.'
+                            interval:
+                              type: string
+                              description: The wait between two looks at `path`.
+                            min_age:
+                              type: string
+                              description: How long a file must have been seen unchanged. Unset, 5s in a local folder and
+                                no time in a bucket.
+                            on_success:
+                              x-kubernetes-preserve-unknown-fields: true
+                              description: 'What becomes of a finished file: `keep` and remember it, `delete`, or `{move_to:
+                                URL}`.'
+                            quarantine:
+                              type: string
+                              description: A folder's URL for the files that cannot be parsed. Unset, they stay.
+                            credentials_path:
+                              type: string
+                              description: A JSON file with the store's login; unset, the cloud's default one.
+                            client_options:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              description: Store settings such as `aws_endpoint`; they win over the file.
+                            format:
+                              type: string
+                              enum:
+                              - auto
+                              - parquet
+                              - csv
+                              - avro
+                              - json
+                              - jsonl
+                              - bytes
+                              - xlsx
+                              description: The file format. `auto` follows the extension on read, and the data on write.
+                            compression:
+                              type: string
+                              enum:
+                              - none
+                              - snappy
+                              - gzip
+                              - zstd
+                              - lz4
+                              - brotli
+                              - zip
+                              - bzip2
+                              - xz
+                              description: How a written file is compressed. On read, `gzip`, `zstd`, `zip` or `none` overrides
+                                the extension.
+                            max_unpacked_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most that a file may unpack to. Unset, 64GiB; 4GiB for a workbook; 128MiB for
+                                a file read whole.
+                            members:
+                              type: string
+                              description: Which files of a zip archive are read, such as `*.csv`. Unset, all of them.
+                            sheet:
+                              x-kubernetes-int-or-string: true
+                              description: The sheet to read, by name or counted from 1. Unset, the only one in use.
+                            batch_size:
+                              type: integer
+                              minimum: 1
+                              maximum: 10000000
+                              description: Rows in each event read from CSV, a sheet, Parquet or JSON Lines.
+                            has_header:
+                              type: boolean
+                              description: Whether a CSV file or a sheet starts with the names of its columns.
+                            delimiter:
+                              type: string
+                              description: What separates CSV fields. Unset, it is found in the file on read, and is a comma
+                                on write.
+                            quote:
+                              type: string
+                              enum:
+                              - '"'
+                              - ''''
+                              - none
+                              description: What quotes the cells of a CSV file that is read.
+                            escape:
+                              type: string
+                              enum:
+                              - backslash
+                              description: Set for a CSV file that has a backslash before inner quotes.
+                            ragged_rows:
+                              type: boolean
+                              description: Read a short CSV row with nulls at its end, and ignore spare delimiters there.
+                            null_values:
+                              type: array
+                              items:
+                                type: string
+                              description: Cells of a CSV file or a sheet that are read as null, such as `N/A`.
+                            encoding:
+                              type: string
+                              description: The encoding of a text file that is read and has no byte-order mark, such as windows-1252.
+                            skip_rows:
+                              type: integer
+                              minimum: 0
+                              maximum: 1000000
+                              description: Lines to skip at the top of a CSV file or a sheet.
+                            decimal_mark:
+                              type: string
+                              enum:
+                              - .
+                              - ','
+                              description: The decimal mark of the numbers in a CSV file that is read.
+                            infer_types_from:
+                              type: string
+                              enum:
+                              - start
+                              - whole_file
+                              description: What a CSV file's column types are taken from. `start` is 8 MiB; `whole_file` reads
+                                the file twice.
+                            schema:
+                              x-kubernetes-preserve-unknown-fields: true
+                              description: The types of the columns, as an Arrow or Avro schema in JSON.
+                            hive_partitioning:
+                              type: boolean
+                              description: Read the `name=value` folders of each file's path as columns.
+                            bad_rows:
+                              x-kubernetes-preserve-unknown-fields: true
+                              description: 'A bad row fails its file, or with `{write_to: URL}` is saved there while the good
+                                rows go on.'
+                          required:
+                          - name
+                          - path
+                          description: Reads each new file of a folder as a message of its own, on disk, S3, Google Cloud
+                            Storage or Azure Blob Storage.
                         gcp_bigquery_query:
                           type: object
                           properties:
@@ -4349,13 +4537,13 @@ spec:
                           has(self.validate), has(self.script), has(self.http_endpoint), has(self.http_request), has(self.kafka_subscribe),
                           has(self.kafka_produce), has(self.nats_jetstream_subscriber), has(self.nats_jetstream_publisher),
                           has(self.nats_kv_store), has(self.git_sync), has(self.oci_sync), has(self.mongodb_collection), has(self.mongodb_change_stream),
-                          has(self.mssql_query), has(self.object_store), has(self.gcp_bigquery_query), has(self.gcp_bigquery_job),
-                          has(self.gcp_bigquery_storage_read), has(self.gcp_bigquery_storage_write), has(self.html_scrape),
-                          has(self.ai_completion), has(self.llm_proxy), has(self.mcp_tool), has(self.mcp_resource), has(self.mcp_prompt),
-                          has(self.salesforce_pubsubapi_subscriber), has(self.salesforce_pubsubapi_publisher), has(self.salesforce_restapi_sobject),
-                          has(self.salesforce_restapi_composite), has(self.salesforce_restapi_query), has(self.salesforce_restapi_search),
-                          has(self.salesforce_bulkapi_query_job), has(self.salesforce_toolingapi), has(self.salesforce_soapapi_merge)].exists_one(given,
-                          given)'
+                          has(self.mssql_query), has(self.object_store), has(self.object_store_inbox), has(self.gcp_bigquery_query),
+                          has(self.gcp_bigquery_job), has(self.gcp_bigquery_storage_read), has(self.gcp_bigquery_storage_write),
+                          has(self.html_scrape), has(self.ai_completion), has(self.llm_proxy), has(self.mcp_tool), has(self.mcp_resource),
+                          has(self.mcp_prompt), has(self.salesforce_pubsubapi_subscriber), has(self.salesforce_pubsubapi_publisher),
+                          has(self.salesforce_restapi_sobject), has(self.salesforce_restapi_composite), has(self.salesforce_restapi_query),
+                          has(self.salesforce_restapi_search), has(self.salesforce_bulkapi_query_job), has(self.salesforce_toolingapi),
+                          has(self.salesforce_soapapi_merge)].exists_one(given, given)'
                         message: a task is a map with one key, a known task type, and its fields are indented under that key
                     minItems: 1
                     maxItems: 128
@@ -4369,28 +4557,7 @@ spec:
                         ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
                         ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
                         : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
-                        : has(t.object_store) ? t.object_store.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
-                        : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
-                        : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
-                        : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
-                        ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
-                        : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
-                        ? t.salesforce_pubsubapi_publisher.name : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name
-                        : has(t.salesforce_restapi_composite) ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query)
-                        ? t.salesforce_restapi_query.name : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name
-                        : has(t.salesforce_bulkapi_query_job) ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi)
-                        ? t.salesforce_toolingapi.name : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name
-                        : '''')].map(n, n.filter(a, a != '''' && n.indexOf(a) != n.lastIndexOf(a)))[0]) == 0'
-                      message: task names must be unique
-                      messageExpression: '''there is more than one task named "%s"''.format([[self.map(t, has(t.generate)
-                        ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
-                        ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name
-                        : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe)
-                        ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber)
-                        ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name
-                        : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync)
-                        ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name : has(t.mongodb_change_stream)
-                        ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
+                        : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
                         : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
                         : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
                         ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
@@ -4402,16 +4569,18 @@ spec:
                         : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
                         ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
                         : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : '''')].map(n, n.filter(a, a
-                        != '''' && n.indexOf(a) != n.lastIndexOf(a)))[0][0]])'
-                    - rule: 'size([self.map(t, has(t.generate) ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer)
-                        ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name
-                        : has(t.script) ? t.script.name : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request)
-                        ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name
-                        : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
-                        ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
-                        ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
-                        : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
-                        : has(t.object_store) ? t.object_store.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
+                        != '''' && n.indexOf(a) != n.lastIndexOf(a)))[0]) == 0'
+                      message: task names must be unique
+                      messageExpression: '''there is more than one task named "%s"''.format([[self.map(t, has(t.generate)
+                        ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
+                        ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name
+                        : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe)
+                        ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber)
+                        ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name
+                        : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync)
+                        ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name : has(t.mongodb_change_stream)
+                        ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
+                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
                         : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
                         : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
                         : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
@@ -4422,15 +4591,36 @@ spec:
                         ? t.salesforce_restapi_query.name : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name
                         : has(t.salesforce_bulkapi_query_job) ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi)
                         ? t.salesforce_toolingapi.name : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name
-                        : '''')].map(n, [n.join('','') + '',''].map(all, self.map(t, [all.split('','', n.indexOf(has(t.generate)
-                        ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
-                        ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name
-                        : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe)
-                        ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber)
-                        ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name
-                        : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync)
-                        ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name : has(t.mongodb_change_stream)
-                        ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
+                        : '''')].map(n, n.filter(a, a != '''' && n.indexOf(a) != n.lastIndexOf(a)))[0][0]])'
+                    - rule: 'size([self.map(t, has(t.generate) ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer)
+                        ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name
+                        : has(t.script) ? t.script.name : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request)
+                        ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name
+                        : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
+                        ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
+                        ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
+                        : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
+                        : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
+                        : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
+                        : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
+                        ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
+                        ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool) ? t.mcp_tool.name :
+                        has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name : has(t.salesforce_pubsubapi_subscriber)
+                        ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher) ? t.salesforce_pubsubapi_publisher.name
+                        : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name : has(t.salesforce_restapi_composite)
+                        ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
+                        : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
+                        ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
+                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : '''')].map(n, [n.join('','')
+                        + '',''].map(all, self.map(t, [all.split('','', n.indexOf(has(t.generate) ? t.generate.name : has(t.iterate)
+                        ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ?
+                        t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name : has(t.http_endpoint)
+                        ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name
+                        : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name
+                        : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name
+                        : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection)
+                        ? t.mongodb_collection.name : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query)
+                        ? t.mssql_query.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
                         : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
                         : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
                         ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
@@ -4457,9 +4647,10 @@ spec:
                         && has(t.mongodb_collection.depends_on) ? t.mongodb_collection.depends_on : has(t.mongodb_change_stream)
                         && has(t.mongodb_change_stream.depends_on) ? t.mongodb_change_stream.depends_on : has(t.mssql_query)
                         && has(t.mssql_query.depends_on) ? t.mssql_query.depends_on : has(t.object_store) && has(t.object_store.depends_on)
-                        ? t.object_store.depends_on : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on) ?
-                        t.gcp_bigquery_query.depends_on : has(t.gcp_bigquery_job) && has(t.gcp_bigquery_job.depends_on) ?
-                        t.gcp_bigquery_job.depends_on : has(t.gcp_bigquery_storage_read) && has(t.gcp_bigquery_storage_read.depends_on)
+                        ? t.object_store.depends_on : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on) ?
+                        t.object_store_inbox.depends_on : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on)
+                        ? t.gcp_bigquery_query.depends_on : has(t.gcp_bigquery_job) && has(t.gcp_bigquery_job.depends_on)
+                        ? t.gcp_bigquery_job.depends_on : has(t.gcp_bigquery_storage_read) && has(t.gcp_bigquery_storage_read.depends_on)
                         ? t.gcp_bigquery_storage_read.depends_on : has(t.gcp_bigquery_storage_write) && has(t.gcp_bigquery_storage_write.depends_on)
                         ? t.gcp_bigquery_storage_write.depends_on : has(t.html_scrape) && has(t.html_scrape.depends_on) ?
                         t.html_scrape.depends_on : has(t.ai_completion) && has(t.ai_completion.depends_on) ? t.ai_completion.depends_on
@@ -4486,26 +4677,27 @@ spec:
                         : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync)
                         ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name : has(t.mongodb_change_stream)
                         ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
-                        : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
-                        : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
-                        ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
-                        ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool) ? t.mcp_tool.name :
-                        has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name : has(t.salesforce_pubsubapi_subscriber)
-                        ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher) ? t.salesforce_pubsubapi_publisher.name
-                        : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name : has(t.salesforce_restapi_composite)
-                        ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
-                        : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
-                        ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
-                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : '''')].map(n, [n.join('','')
-                        + '',''].map(all, self.map(t, [all.split('','', n.indexOf(has(t.generate) ? t.generate.name : has(t.iterate)
-                        ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ?
-                        t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name : has(t.http_endpoint)
-                        ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name
-                        : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name
-                        : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name
-                        : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection)
-                        ? t.mongodb_collection.name : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query)
-                        ? t.mssql_query.name : has(t.object_store) ? t.object_store.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
+                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
+                        : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
+                        : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
+                        : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
+                        ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
+                        : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
+                        ? t.salesforce_pubsubapi_publisher.name : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name
+                        : has(t.salesforce_restapi_composite) ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query)
+                        ? t.salesforce_restapi_query.name : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name
+                        : has(t.salesforce_bulkapi_query_job) ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi)
+                        ? t.salesforce_toolingapi.name : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name
+                        : '''')].map(n, [n.join('','') + '',''].map(all, self.map(t, [all.split('','', n.indexOf(has(t.generate)
+                        ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
+                        ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name
+                        : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe)
+                        ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber)
+                        ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name
+                        : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync)
+                        ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name : has(t.mongodb_change_stream)
+                        ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
+                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
                         : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
                         : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
                         : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
@@ -4531,7 +4723,8 @@ spec:
                         has(t.mongodb_collection) && has(t.mongodb_collection.depends_on) ? t.mongodb_collection.depends_on
                         : has(t.mongodb_change_stream) && has(t.mongodb_change_stream.depends_on) ? t.mongodb_change_stream.depends_on
                         : has(t.mssql_query) && has(t.mssql_query.depends_on) ? t.mssql_query.depends_on : has(t.object_store)
-                        && has(t.object_store.depends_on) ? t.object_store.depends_on : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on)
+                        && has(t.object_store.depends_on) ? t.object_store.depends_on : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on)
+                        ? t.object_store_inbox.depends_on : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on)
                         ? t.gcp_bigquery_query.depends_on : has(t.gcp_bigquery_job) && has(t.gcp_bigquery_job.depends_on)
                         ? t.gcp_bigquery_job.depends_on : has(t.gcp_bigquery_storage_read) && has(t.gcp_bigquery_storage_read.depends_on)
                         ? t.gcp_bigquery_storage_read.depends_on : has(t.gcp_bigquery_storage_write) && has(t.gcp_bigquery_storage_write.depends_on)

@@ -16,7 +16,7 @@ from flowgen.api.config import (
 )
 from flowgen.api.context import CANNOT_CONNECT, FlowContext, IdempotencyKey, Outcome, Staged, TaskContext
 from flowgen.api.deferred import Deferred
-from flowgen.api.inlet import UNDECODED, Acknowledger, Cursor, Delivery, Inlet, Queue, Watermark
+from flowgen.api.inlet import FOLDED, UNDECODED, Acknowledger, Cursor, Delivery, Inlet, Queue, Watermark
 from flowgen.api.ordering import check_order
 from flowgen.api.replies import Replies
 from flowgen.api.retry import Retry
@@ -42,6 +42,7 @@ from flowgen.settings import (
 
 __all__ = [
     "CANNOT_CONNECT",
+    "FOLDED",
     "PER_EVENT",
     "UNDECODED",
     "VERBATIM",

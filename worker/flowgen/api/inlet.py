@@ -1,13 +1,16 @@
 """What a source is given to hand its messages to the flow. All of it is for use on the event loop."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, Protocol, TypeVar
+from collections.abc import AsyncGenerator, Callable, Hashable
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from flowgen.api.replies import Replies
-from flowgen.events.event import Failure
+from flowgen.events.event import Event, Failure
 from flowgen.events.payloads import Payload
 
 UNDECODED = "undecoded"  # true in the meta of a message that its source could not decode
+FOLDED = "folded"  # true in the meta of a message that only names its content; a replay calls its source's `unfold`
+
+Unfold: TypeAlias = Callable[[Event], AsyncGenerator[Event, None]]
 
 Key = TypeVar("Key", bound=Hashable, contravariant=True)
 Position = TypeVar("Position", contravariant=True)
@@ -210,6 +213,13 @@ class Inlet(Protocol):
 
         It never waits. `on_settled` runs exactly once, perhaps before this returns. After `timeout` seconds the
         message is reported as failed, and runs on if a task has started on it.
+        """
+
+    def unfold_with(self, unfold: Unfold, at_once: int = 1) -> None:
+        """Replaces each message by the events that `unfold` yields, which are read as fast as the flow takes them.
+
+        Call it before the first submit; later calls do nothing. The message ends when all its events have, and fails
+        if `unfold` raises. `at_once` messages are open at a time, and their first events keep the order of submitting.
         """
 
     async def wait_for_room(self) -> None:

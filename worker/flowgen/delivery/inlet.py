@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from flowgen.api.config import RedeliveringConfig
 from flowgen.api.context import FlowContext
-from flowgen.api.inlet import Acknowledger
+from flowgen.api.inlet import Acknowledger, Unfold
 from flowgen.api.task import Source
 from flowgen.delivery.crash_guard import CrashGuard
 from flowgen.delivery.cursors import Cursors
@@ -16,12 +16,15 @@ from flowgen.delivery.watermark import GuardedEntrance, StreamWatermark
 from flowgen.engine.graph import Graph, Step
 from flowgen.engine.supervisor import Supervisor
 from flowgen.engine.timeouts import Timeouts
+from flowgen.engine.unfolding import Unfolder
 
 Position = TypeVar("Position")
 
 
 class SourceInlet(GuardedEntrance):
     """It implements `flowgen.api.Inlet`."""
+
+    unfolder: Unfolder | None = None
 
     def __init__(self, source: Source[Any], supervisor: Supervisor, timeouts: Timeouts) -> None:
         super().__init__(source, supervisor, timeouts)
@@ -39,6 +42,11 @@ class SourceInlet(GuardedEntrance):
         # Any of the flow's parallel instances may be given the next delivery, and a restart must not start it afresh.
         counts = self.context.flow.per_flow.get(FailureCounts, key=self.context.name)
         return Redelivery(self, self._config, acknowledger, name_of, self.dead_letters, counts)
+
+    def unfold_with(self, unfold: Unfold, at_once: int = 1) -> None:
+        if self.unfolder is None:
+            self.unfolder = Unfolder(self.source, self.supervisor, unfold, at_once)
+            self.unfolder.insert_below(self)
 
     def open_stream(
         self, name: str, on_progress: Callable[[Position], None], on_full: Callable[[bool], None] | None = None

@@ -94,12 +94,13 @@ class Node(Outlet, ABC):
         self.waiting: deque[tuple[Event, Sender]] = deque()
         self.failures_matter_below = True
         self.answers_callers = False  # nothing but the request can be at fault for its input
-        self.when: str | None = task.config.when
+        # A source is a node too if it unfolds its messages, and has neither `when` nor `into`.
+        self.when: str | None = getattr(task.config, "when", None)
         self._pumping = False
         self._preloader = Preloader(supervisor, lambda event: self._preload(task, event), self.offer)
         # Where events wait on their way to it, each still in its sender's slot.
         self.lines = [self._preloader.line]
-        self._renders_data = task.config.into is not None or any(
+        self._renders_data = getattr(task.config, "into", None) is not None or any(
             map(templates.reads_data, per_event_templates(task.config))
         )
         preloads = self._renders_data or type(task).preload is not Task.preload
@@ -187,7 +188,8 @@ class Node(Outlet, ABC):
         self.record_failure(event, failure, error, attempts)
         failed = event.copy()
         failed.failure = failure
-        failed.meta = {**event.meta, "failed_task": failure.task}
+        failed.meta = {**event.meta, **(error.meta if isinstance(error, FlowgenError) else {})}
+        failed.meta["failed_task"] = failure.task
         if not _flow_has_set_failure(event.meta):
             status = {} if failure.status is None else {"status": failure.status}
             failed.meta["failure"] = {"task": failure.task, "transient": not failure.permanent, **status}

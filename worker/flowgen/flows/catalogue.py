@@ -83,6 +83,7 @@ TASK_TYPES = {
             "object_store.task:ObjectStore",
             aliases={f"object_store_{name}": {"operation": name} for name in ("read", "write", "list", "move")},
         ),
+        TaskType("object_store_inbox", "object_store.inbox:ObjectStoreInbox"),
         TaskType("gcp_bigquery_query", "bigquery.query:BigqueryQuery", "gcp"),
         TaskType("gcp_bigquery_job", "bigquery.job:BigqueryJob", "gcp"),
         TaskType("gcp_bigquery_storage_read", "bigquery.storage_read:BigqueryStorageRead", "gcp"),

@@ -7,6 +7,7 @@ from flowgen.delivery.dead_letters import DeadLetterConfig
 from flowgen.engine.batching import BatchNode
 from flowgen.engine.graph import Step
 from flowgen.engine.processing import ProcessorNode
+from flowgen.engine.unfolding import unfolder_of
 from flowgen.observability.outcomes import Found
 from flowgen.observability.running_flow import RunningFlow, copies_of
 
@@ -71,6 +72,8 @@ class Stall:
 
     def _is_streaming(self, flow: RunningFlow) -> bool:
         """Whether a message that is far from its end, such as a large file, has begun to move again."""
+        if any(inlet.live and unfolder_of(inlet) for _, inlet in copies_of(flow, self._source)):
+            return True
         return any(
             job.emitted
             for _, node in self._nodes(flow)

@@ -6,6 +6,7 @@ from random import random
 
 from flowgen.engine.nodes import Outlet
 from flowgen.engine.preloading import Sender
+from flowgen.engine.unfolding import unfolder_of
 from flowgen.events import json_codec
 from flowgen.events.event import Event
 from flowgen.observability.masking import Mask
@@ -48,6 +49,7 @@ class _Tap:
 async def sample(outlets: Sequence[Outlet], patience: float) -> Event | None:
     """One of the events that a task's parallel instances emit in the moment that begins with their next one."""
     draw = _Draw()
+    outlets = [unfolder_of(outlet) or outlet for outlet in outlets]
     taps = [outlet.send if isinstance(outlet.send, _Tap) else _Tap(outlet) for outlet in outlets]
     for tap in taps:
         tap.draws.add(draw)

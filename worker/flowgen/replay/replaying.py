@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any
 
-from flowgen.api import UNDECODED, Delivery, Source
+from flowgen.api import FOLDED, UNDECODED, Delivery, Source
 from flowgen.delivery import dead_letter_format
 from flowgen.delivery.dead_letter_format import Letter, Message
 from flowgen.errors import FlowgenError, PermanentError, describe
@@ -59,20 +59,33 @@ class Replay:
                         self._fail(item, f"failed again in '{letter.source}': {error}")
                         continue
                 inlet = injection.inlet(letter.source)
+                if letter.meta.get(FOLDED) is True and inlet.unfolder is None:
+                    source: Any = self._source(letter, injection)
+                    if not hasattr(source, "unfold"):
+                        self._fail(item, f"the source '{letter.source}' cannot read what the letter names")
+                        continue
+                    while inlet.unfinished:  # earlier letters must have left the way that is about to change
+                        inlet.set_paused(True)
+                        await inlet.wait_for_change()
+                    inlet.set_paused(False)
+                    inlet.unfold_with(source.unfold)
                 await inlet.wait_for_room()
                 settled = functools.partial(self._settled, item, undone)
                 inlet.submit(
                     message.payload, settled, None, message.subject, message.id, message.meta, message.timestamp
                 )
 
-    async def _decoded(self, letter: Letter, message: Message, injection: Injection) -> Message:
+    def _source(self, letter: Letter, injection: Injection) -> Source[Any]:
         if letter.source not in self._sources:
             (task,) = (task for task in self._flow.checked.main_tasks() if task.config.name == letter.source)
             source = task.type.task_class()(task.config, injection.sources[letter.source].context)
             assert isinstance(source, Source)
             self._sources[letter.source] = source
+        return self._sources[letter.source]
+
+    async def _decoded(self, letter: Letter, message: Message, injection: Injection) -> Message:
         meta = {key: value for key, value in letter.meta.items() if key != UNDECODED}
-        payload, meta = await self._sources[letter.source].decode_again(message.payload, meta)
+        payload, meta = await self._source(letter, injection).decode_again(message.payload, meta)
         return message._replace(payload=payload, meta=meta)
 
     def _settled(self, item: Saved, undone: list[int], delivery: Delivery) -> None:

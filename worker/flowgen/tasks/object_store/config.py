@@ -1,14 +1,14 @@
-"""The model of object_store."""
+"""The models of object_store and object_store_inbox."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from flowgen.api import Checking, Finding, ProcessorConfig, ResultShape, check_schema
+from flowgen.api import Checking, Finding, ProcessorConfig, RedeliveringConfig, ResultShape, check_schema
 from flowgen.errors import PermanentError, did_you_mean
-from flowgen.settings import PER_EVENT, Settings, Templated, option, required
+from flowgen.settings import PER_EVENT, POSITIVE, Duration, OptionalDuration, Settings, Templated, option, required
 from flowgen.tasks.object_store import client_options, locations
 from flowgen.tasks.object_store.format_options import READ_OPTIONS, XLSX_IS_ONLY_READ, FormatOptions
 
@@ -17,6 +17,7 @@ _ONLY_FOR = {
     "read": (
         "delete_after_read",
         "if_missing",
+        "bad_rows",
         "hive_partitioning",
         "skip_rows",
         "encoding",
@@ -37,6 +38,28 @@ class HivePartitions(Settings):
     partition_keys: list[str] = required("`EventDate`, `EventHour` or the names of columns.", max_length=16)
 
 
+class BadRowsFolder(Settings):
+    """Where the rows that cannot be read go."""
+
+    write_to: str = required("A folder's URL, for JSON Lines of `{file, line, text, error}`.")
+
+
+class MoveTo(Settings):
+    """Where finished files go."""
+
+    move_to: str = required("A folder's URL.")
+
+
+class ReadOptions(FormatOptions):
+    hive_partitioning: bool = option(False, "Read the `name=value` folders of each file's path as columns.")
+    bad_rows: Literal["fail"] | BadRowsFolder = option(
+        "fail", "A bad row fails its file, or with `{write_to: URL}` is saved there while the good rows go on."
+    )
+
+    def bad_rows_url(self) -> dict[tuple[str], str]:
+        return {("bad_rows",): self.bad_rows.write_to} if isinstance(self.bad_rows, BadRowsFolder) else {}
+
+
 class _Operation(ProcessorConfig):
     operation: Literal["read", "write", "list", "move"] = required("What to do for each event.")
     path: Templated | None = option(None, "A URL: a file or glob to read, a folder to write to, or either to list.")
@@ -45,7 +68,6 @@ class _Operation(ProcessorConfig):
     within: str | None = option(None, "A folder's URL that every path must lie in.")
     if_missing: Literal["fail", "skip"] = option("fail", "What reading a file that is not there does.")
     delete_after_read: bool = option(False, "Delete each file once its message has ended well.")
-    hive_partitioning: bool = option(False, "Read the `name=value` folders of each file's path as columns.")
     file_name: Templated | None = option(None, "Names the written file, and replaces any file of that name.")
     add_extension: bool = option(True, "End `file_name` with the format's extension, if it does not have it.")
     hive_partition_options: HivePartitions | None = option(None, "Writes into `name=value` folders.")
@@ -56,7 +78,7 @@ class _Operation(ProcessorConfig):
     overwrite: bool = option(False, "Let a move replace a different file of the same name.")
 
 
-class ObjectStoreConfig(FormatOptions, _Operation):
+class ObjectStoreConfig(ReadOptions, _Operation):
     """Reads, writes, lists or moves files on disk, S3, Google Cloud Storage or Azure Blob Storage.
 
     S3, Google and Azure need the `s3`, `gcp` and `azure` extras. See [Object stores](../object-stores.md) for what each
@@ -88,20 +110,15 @@ class ObjectStoreConfig(FormatOptions, _Operation):
         return "each" if self.operation == "write" and self.may_split() else "one"
 
     def check(self, checking: Checking) -> Iterator[Finding]:
-        for field in ("path", "source", "destination", "within"):
-            if (url := getattr(self, field)) and not url.lstrip().startswith("{{"):
-                try:
-                    locations.parse(url.partition("{{")[0] + ("x" if "{{" in url and url[:7] != "file://" else ""))
-                except PermanentError as error:
-                    yield Finding(str(error), (field,))
+        urls: dict[tuple[str], str | None] = {
+            (it,): getattr(self, it) for it in ("path", "source", "destination", "within")
+        }
+        yield from _url_problems({**urls, **self.bad_rows_url()})
         for operation, fields in _ONLY_FOR.items():
             for field in fields:
                 if field in self.model_fields_set and self.operation in _ONLY_FOR.keys() - {operation}:
                     yield Finding(f"{field} has no effect on {self.operation}", (field,), warning=True)
-        for key in self.client_options:
-            if not client_options.is_known(key):
-                hint = did_you_mean(key, client_options.KNOWN)
-                yield Finding(f"the option '{key}' has no effect.{hint}", ("client_options", key), warning=True)
+        yield from _option_problems(self.client_options)
         for key in self.partition_keys:
             if key not in TIME_PARTITIONS and key.lower() in ("eventdate", "eventhour"):
                 message = f"'{key}' is taken as a column.{did_you_mean(key, TIME_PARTITIONS)}"
@@ -111,3 +128,62 @@ class ObjectStoreConfig(FormatOptions, _Operation):
         if self.operation == "write" and self.format == "xlsx":
             yield Finding(XLSX_IS_ONLY_READ, ("format",))
         yield from check_schema(self.row_schema, checking, as_table=self.format not in ("auto", "avro"))
+
+
+class _Inbox(RedeliveringConfig):
+    runs_once = True
+
+    path: str = required("The files to read: a glob such as `s3://bucket/in/*.csv`, or a folder.")
+    interval: Annotated[Duration, POSITIVE] = option("10s", "The wait between two looks at `path`.")
+    min_age: OptionalDuration = option(
+        None, "How long a file must have been seen unchanged. Unset, 5s in a local folder and no time in a bucket."
+    )
+    on_success: Literal["keep", "delete"] | MoveTo = option(
+        "keep", "What becomes of a finished file: `keep` and remember it, `delete`, or `{move_to: URL}`."
+    )
+    quarantine: str | None = option(None, "A folder's URL for the files that cannot be parsed. Unset, they stay.")
+    credentials_path: str | None = option(None, "A JSON file with the store's login; unset, the cloud's default one.")
+    client_options: dict[str, str | bool] = option({}, "Store settings such as `aws_endpoint`; they win over the file.")
+
+
+class ObjectStoreInboxConfig(ReadOptions, _Inbox):
+    """Reads each new file of a folder as a message of its own, on disk, S3, Google Cloud Storage or Azure Blob Storage.
+
+    See [Object stores](../object-stores.md#inbox) for a file's fate, and [File formats](../file-formats.md).
+    """
+
+    def own_folders(self) -> dict[tuple[str], str]:
+        """The folders that it writes to."""
+        folders = self.bad_rows_url()
+        if self.quarantine:
+            folders["quarantine",] = self.quarantine
+        if isinstance(self.on_success, MoveTo):
+            folders["on_success",] = self.on_success.move_to
+        return folders
+
+    def check(self, checking: Checking) -> Iterator[Finding]:
+        yield from _url_problems({("path",): self.path, **self.own_folders()})
+        watched = self.path.rstrip("/")
+        if (wildcard := re.search(r"[*?\[]", watched)) is not None:
+            watched = watched[: wildcard.start()].rpartition("/")[0]
+        for field, url in self.own_folders().items():
+            if url.rstrip("/") == watched:
+                yield Finding("this is the folder that the inbox reads; name another, or a subfolder", field)
+        yield from _option_problems(self.client_options)
+        yield from check_schema(self.row_schema, checking, as_table=True)
+
+
+def _url_problems(urls: Mapping[tuple[str], str | None]) -> Iterator[Finding]:
+    for field, url in urls.items():
+        if url and not url.lstrip().startswith("{{"):
+            try:
+                locations.parse(url.partition("{{")[0] + ("x" if "{{" in url and url[:7] != "file://" else ""))
+            except PermanentError as error:
+                yield Finding(str(error), field)
+
+
+def _option_problems(options: Iterable[str]) -> Iterator[Finding]:
+    for key in options:
+        if not client_options.is_known(key):
+            hint = did_you_mean(key, client_options.KNOWN)
+            yield Finding(f"the option '{key}' has no effect.{hint}", ("client_options", key), warning=True)

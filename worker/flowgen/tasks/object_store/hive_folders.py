@@ -16,6 +16,7 @@ from flowgen.errors import PermanentError
 from flowgen.events import arrow_values, avro_codec, avro_schema, schemas
 from flowgen.events.payloads import Arrow, Avro, Bytes, Json, Payload
 from flowgen.events.rows import rows_of
+from flowgen.tasks.object_store.faults import Unreadable
 from flowgen.tasks.object_store.locations import Location
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -95,7 +96,7 @@ class Columns:
         try:
             row = arrow_values.batch_of([texts], pyarrow.schema(fields), drop_extra=False)
         except PermanentError as error:
-            raise PermanentError(f"cannot read the folders of {file}: {error}".replace(", row 1:", ":")) from None
+            raise Unreadable(f"cannot read the folders of {file}: {error}".replace(", row 1:", ":")) from None
         return _Adder(file, row, set(self._declared)) if fields else lambda payload: payload
 
 
@@ -119,7 +120,7 @@ class _Adder:
                 row.update({name: cell for name, cell in cells.items() if name not in row})
             return Json(copy.view())
         except PermanentError as error:
-            raise PermanentError(f"cannot add the folders' columns to {self._file}: {error}") from None
+            raise Unreadable(f"cannot add the folders' columns to {self._file}: {error}") from None
 
     def _with_columns(self, batch: pyarrow.RecordBatch) -> pyarrow.RecordBatch:
         for field, cell in zip(self._row.schema, self._row.columns, strict=True):

@@ -122,3 +122,13 @@ class Urls:
 def fixed_folder(key: str) -> str:
     """The folders of a key before its last step or its first wildcard."""
     return _WILDCARD.split(key)[0].rpartition("/")[0].strip("/")
+
+
+def stem_of(file: Location) -> str:
+    """Its name, made short and plain enough to be part of an id or of another name."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", file.name)[:100].lstrip("._") or "file"
+
+
+def printable(text: str) -> str:
+    """A local name need not be UTF-8."""
+    return text.encode(errors="replace").decode()

@@ -11,6 +11,7 @@ from flowgen.tasks.object_store.locations import Location, Urls
 from flowgen.tasks.object_store.operation import Operation
 from flowgen.tasks.object_store.stores.content import codings_of, open_content
 from flowgen.tasks.object_store.stores.interface import Entry, Store, same_content
+from flowgen.tasks.object_store.stores.pool import Stores
 
 MAX_UNPACKED_BYTES = 4 * 2**30
 
@@ -35,7 +36,7 @@ class Move(Operation):
             source = f"[{len(files)} files]"
         for location, entry in (await self.blocking(self._plan, files, destination)).items():
             if entry:
-                await self.blocking(self._move, entry, destination.child(location.name))
+                await self.blocking(move, self.stores, entry, destination.child(location.name))
             moved.add(location)
         result = {"source": source, "destination": self._destination.template.text(event), "files_moved": len(moved)}
         return self.task.output(event, Json(result))
@@ -71,33 +72,35 @@ class Move(Operation):
             entry, there = source_store.stat(location), target_store.stat(target)
             if entry is None and there is None:
                 raise PermanentError(f"there is no file {location}")
-            if entry and there and not self.config.overwrite and not self._are_equal(entry, there):
+            if entry and there and not self.config.overwrite and not are_equal(self.stores, entry, there):
                 raise PermanentError(f"{target} exists and differs from {location}; `overwrite: true` replaces it")
             plan[location] = entry
         return plan
 
-    def _are_equal(self, one: Entry, other: Entry) -> bool:
-        store, other_store = self.stores.of(one.location), self.stores.of(other.location)
-        codings, other_codings = codings_of(store, one), codings_of(other_store, other)
-        if one.size != other.size and not codings and not other_codings:
-            return False
-        return same_content(open_content(store, one, codings), open_content(other_store, other, other_codings))
 
-    def _move(self, entry: Entry, target: Location) -> None:
-        source_store, target_store = self.stores.of(entry.location), self.stores.of(target)
-        codings = codings_of(source_store, entry)
-        if source_store is target_store:
-            source_store.copy(entry, target)
-            # A copy that is made in parts loses its Content-Encoding.
-            if codings and not ((copy := target_store.stat(target)) and codings_of(target_store, copy) == codings):
-                _send(open_content(source_store, entry, codings), entry, target_store, target)
-        elif entry.location.system == "file":
-            _upload(f"/{entry.location.key}", entry.size, target_store, target)
-        else:
+def are_equal(stores: Stores, one: Entry, other: Entry) -> bool:
+    store, other_store = stores.of(one.location), stores.of(other.location)
+    codings, other_codings = codings_of(store, one), codings_of(other_store, other)
+    if one.size != other.size and not codings and not other_codings:
+        return False
+    return same_content(open_content(store, one, codings), open_content(other_store, other, other_codings))
+
+
+def move(stores: Stores, entry: Entry, target: Location) -> None:
+    source_store, target_store = stores.of(entry.location), stores.of(target)
+    codings = codings_of(source_store, entry)
+    if source_store is target_store:
+        source_store.copy(entry, target)
+        # A copy that is made in parts loses its Content-Encoding.
+        if codings and not ((copy := target_store.stat(target)) and codings_of(target_store, copy) == codings):
             _send(open_content(source_store, entry, codings), entry, target_store, target)
-        if (now := source_store.stat(entry.location)) and not entry.is_version_of(now):
-            raise TransientError(f"{entry.location} changed while it was moved")
-        source_store.delete(entry.location)
+    elif entry.location.system == "file":
+        _upload(f"/{entry.location.key}", entry.size, target_store, target)
+    else:
+        _send(open_content(source_store, entry, codings), entry, target_store, target)
+    if (now := source_store.stat(entry.location)) and not entry.is_version_of(now):
+        raise TransientError(f"{entry.location} changed while it was moved")
+    source_store.delete(entry.location)
 
 
 def _send(file: BinaryIO, entry: Entry, store: Store, target: Location) -> None:

@@ -1,18 +1,15 @@
 """The `read` operation."""
 
-import functools
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 
 from flowgen.api import Outcome
-from flowgen.errors import PermanentError, TransientError
-from flowgen.events import schemas
+from flowgen.errors import FlowgenError, PermanentError, TransientError
 from flowgen.events.event import Event
-from flowgen.events.payloads import Payload
-from flowgen.tasks.object_store import formats, hive_folders
+from flowgen.tasks.object_store import hive_folders
+from flowgen.tasks.object_store.file_reader import FileReader
 from flowgen.tasks.object_store.locations import Location
 from flowgen.tasks.object_store.operation import Operation
-from flowgen.tasks.object_store.stores.content import codings_of, open_content
 from flowgen.tasks.object_store.stores.interface import Entry
 
 _Version = tuple[Location, str | None]
@@ -20,10 +17,8 @@ _Version = tuple[Location, str | None]
 
 class Read(Operation):
     def prepare(self) -> None:
-        if self.schema is not None:
-            schemas.check(self.schema, as_table=True)
+        self._reader = FileReader(self.config, self.schema, self.stores, self.task.context)
         self._path = self.urls("path", wildcards=True)
-        self._may_warn = "hive_partitioning" not in self.config.model_fields_set
         self._claims = self.task.context.flow.per_flow.get(_Claims, key=self.task.name)
 
     async def process(self, event: Event) -> AsyncIterator[Event]:
@@ -40,7 +35,7 @@ class Read(Operation):
                     continue
                 deletion = _Deletion(self, self._claims, entry, context.outcome_of(event))
             meta = {**event.meta, "file": entry.location.key}
-            payloads = self._payloads(entry, columns)
+            payloads = self._reader.payloads(entry, columns)
             try:
                 count = 0
                 while (payload := await self.blocking(next, payloads, None)) is not None:
@@ -50,35 +45,14 @@ class Read(Operation):
                         yield self.task.output(event, payload, meta=meta)
                 if entry.location.system == "file" and not await self.blocking(self.is_unchanged, entry):
                     raise TransientError(f"{entry.location} changed while it was read")
-            except BaseException:
+            except BaseException as error:
+                if isinstance(error, FlowgenError):
+                    error.meta = {"file": entry.location.key}
                 if deletion:
                     deletion.discard()
                 raise
             if deletion:
                 context.stage(event, deletion)
-
-    def _payloads(self, entry: Entry, columns: hive_folders.Columns | None) -> Iterator[Payload]:
-        store = self.stores.of(entry.location)
-        opener = functools.partial(open_content, store, entry, codings_of(store, entry), self.config.compression)
-        if columns:
-            schema = columns.file_schema(entry.location, by_position=not self.config.has_header)
-            yield from map(
-                columns.adder(entry.location), formats.read(opener, str(entry.location), self.config, schema)
-            )
-            return
-        for index, payload in enumerate(formats.read(opener, str(entry.location), self.config, self.schema)):
-            if (
-                not index
-                and self._may_warn
-                and (names := hive_folders.left_out(entry.location, payload, bool(self.schema)))
-            ):
-                self._may_warn = False
-                self.task.log.warning(
-                    "Columns that only the folders' names hold are left out; `hive_partitioning: true` reads them",
-                    columns=names,
-                    file=str(entry.location),
-                )
-            yield payload
 
     def is_unchanged(self, entry: Entry) -> bool:
         return entry.is_version_of(self.stores.of(entry.location).stat(entry.location))
@@ -92,7 +66,9 @@ class Read(Operation):
         if self.config.if_missing == "skip":
             return []
         hint = f"; to read a folder's files, use {where}/*" if next(store.entries(where, False), None) else ""
-        raise PermanentError(f"there is no file {where}{hint}")
+        error = PermanentError(f"there is no file {where}{hint}")
+        error.meta = {"file": where.key}
+        raise error
 
 
 class _Claims(dict[_Version, "_Deletion"]):

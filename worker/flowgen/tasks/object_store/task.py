@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import re
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -30,11 +31,8 @@ class ObjectStore(Processor[ObjectStoreConfig]):
         self._threads = ThreadPoolExecutor(config.slots(), "object-store")
 
     async def start(self) -> None:
-        config, file = self.config, None
-        if config.credentials_path:
-            path = self.context.flow.credentials.resolve(config.credentials_path)
-            file = CredentialsFile(path, TypeAdapter(dict[str, Any]).validate_json)
-        stores = Stores(file, config.client_options)
+        config = self.config
+        stores = stores_for(config.credentials_path, config.client_options, self.context)
         schema = await self.context.text_of(config.row_schema) if config.row_schema else None
         module = importlib.import_module(f"{__package__}.{_MODULES[config.operation]}")
         self._operation = getattr(module, config.operation.title())(self, stores, self._threads, schema)
@@ -47,6 +45,13 @@ class ObjectStore(Processor[ObjectStoreConfig]):
 
     def process(self, event: Event) -> Result:
         return self._operation.process(event)
+
+
+def stores_for(credentials_path: str | None, options: Mapping[str, Any], context: TaskContext) -> Stores:
+    if not credentials_path:
+        return Stores(None, options)
+    path = context.flow.credentials.resolve(credentials_path)
+    return Stores(CredentialsFile(path, TypeAdapter(dict[str, Any]).validate_json), options)
 
 
 def _fixed_bucket(source: str, field: str) -> locations.Location | None:

@@ -5,10 +5,11 @@ closed for one long last cell. Instead each block gets an ending that makes its 
 inside quotes or not. pyarrow hands that row back, which tells us exactly where the next block starts.
 """
 
+import collections
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 import pyarrow
@@ -16,6 +17,7 @@ import pyarrow.compute as compute
 import pyarrow.csv
 
 from flowgen.errors import PermanentError
+from flowgen.tasks.object_store.faults import SetAside
 from flowgen.tasks.object_store.format_options import FormatOptions
 from flowgen.tasks.object_store.formats.csv_dialect import count_lines
 from flowgen.tasks.object_store.formats.csv_layout import Layout
@@ -27,16 +29,16 @@ _NO_QUOTES = "If quotes are ordinary characters in this file, set `quote: none`"
 _BACKSLASHES = "If a backslash escapes the quotes in a cell, set `escape: backslash`"
 
 
-def blocks(text: TextIO, layout: Layout, options: FormatOptions) -> Iterator[Cells]:
+def blocks(text: TextIO, layout: Layout, options: FormatOptions, set_aside: SetAside | None) -> Iterator[Cells]:
     """The rows that are not blank, the header among them. An empty cell is null."""
-    splitter, rest, line = _Splitter(layout, options), layout.start, layout.line
+    splitter, rest, line = _Splitter(layout, options, set_aside), layout.start, layout.line
     while True:
         more = layout.dialect.prepared(whole_lines(text, max(BLOCK_CHARACTERS, len(rest))))
         block = rest + (more or "\n")
-        cells, rest = splitter.split(block, line)
-        block = block[: len(block) - len(rest)]
+        cells, block, rest = splitter.split(block, line)
         if cells.num_rows:
-            yield Cells(cells, functools.partial(splitter.place, block, line), layout.dialect.delimiter)
+            place = functools.partial(splitter.place, block, line)
+            yield Cells(cells, place, splitter.origins(block, line), layout.dialect.delimiter)
         line += count_lines(block)
         if rest and not more:
             raise PermanentError(
@@ -53,9 +55,11 @@ def blocks(text: TextIO, layout: Layout, options: FormatOptions) -> Iterator[Cel
 
 
 class _Splitter:
-    def __init__(self, layout: Layout, options: FormatOptions) -> None:
+    def __init__(self, layout: Layout, options: FormatOptions, set_aside: SetAside | None) -> None:
         self._dialect = dialect = layout.dialect
         self._width = layout.width
+        self._set_aside = set_aside
+        self._header_line = layout.line if options.has_header else 0
         self._ragged = options.ragged_rows
         self._ending = "\0" + dialect.quote + dialect.delimiter * layout.width
         self._names = [str(position) for position in range(layout.width)]
@@ -64,29 +68,52 @@ class _Splitter:
             dialect.delimiter in "\t|" and options.has_header and not options.quote and not layout.start.startswith('"')
         )
 
-    def split(self, text: str, line: int) -> tuple[pyarrow.RecordBatch, str]:
-        """The whole rows, and the text of the unfinished one."""
-        if (position := self._dialect.misquoted(text)) is not None:
-            cell = text[position:]
-            raise PermanentError(
-                f"line {line + count_lines(text[:position])}: the cell that starts {excerpt(cell)} goes on after its "
-                f"closing quote. {self.quote_advice(cell)}"
-            )
+    def split(self, text: str, line: int) -> tuple[pyarrow.RecordBatch, str, str]:
+        """The whole rows, their text, and that of the unfinished one. A row that is set aside leaves blank lines."""
+        text = self._well_quoted(text, line)
         cells, misfits = self._parse(text)
         rest = misfits[-1].removesuffix(self._ending)
+        text = text[: len(text) - len(rest)]
         if len(misfits) > 1:
-            cells, _ = self._parse("".join(self._fitted(text[: len(text) - len(rest)], line)))
+            text = "".join(self._fitted(text, line))
+            cells, _ = self._parse(text)
         if self._quotes_in_doubt and '"' in text:
             self._refuse_swallowed_rows(cells, text, line)
-        return cells, rest
+        return cells, text, rest
 
     def place(self, text: str, line: int, index: int) -> str:
-        starts = (
-            before
-            for before, row, cells in self._dialect.rows(text)
-            if not self._dialect.is_blank(row) or (len(cells) == self._width and any(cells))
-        )
-        return f"line {line + next(itertools.islice(starts, index, None))}"
+        return f"line {next(itertools.islice(self._starts(text, line), index, None))[0]}"
+
+    def origins(self, text: str, line: int) -> Callable[[int], tuple[int, str]]:
+        starts = functools.cache(lambda: list(self._starts(text, line)))
+        return lambda index: starts()[index]
+
+    def _starts(self, text: str, line: int) -> Iterator[tuple[int, str]]:
+        for before, row, cells in self._dialect.rows(text):
+            if not self._dialect.is_blank(row) or (len(cells) == self._width and any(cells)):
+                yield line + before, row.rstrip("\r\n")
+
+    def _refuse(self, row: str, line: int, cause: str) -> str:
+        """What takes the place of a bad row."""
+        if self._set_aside is None or line == self._header_line:
+            raise PermanentError(f"line {line}: {cause}")
+        self._set_aside(line, row.rstrip("\r\n"), cause)
+        return re.sub(r"[^\r\n]+", "", row)
+
+    def _well_quoted(self, text: str, line: int) -> str:
+        parts = []
+        while (position := self._dialect.misquoted(text)) is not None:
+            cell = text[position:]
+            cause = f"the cell that starts {excerpt(cell)} goes on after its closing quote. {self.quote_advice(cell)}"
+            if self._set_aside is None:
+                raise PermanentError(f"line {line + count_lines(text[:position])}: {cause}")
+            # The row ends with the line of that cell, so a stray quote takes no later row with it.
+            ((_, head, _),) = collections.deque(self._dialect.rows(text[:position] + "x"), maxlen=1)
+            start, end = position + 1 - len(head), position + len(re.split(r"[\r\n]", cell, maxsplit=1)[0])
+            line += count_lines(text[:start])
+            parts += [text[:start], blank := self._refuse(text[start:end], line, cause)]
+            text, line = text[end:], line + count_lines(blank)
+        return "".join((*parts, text))
 
     def quote_advice(self, text: str) -> str:
         return _BACKSLASHES if self._has_escapes(text.partition("\n")[0]) else _NO_QUOTES
@@ -137,10 +164,10 @@ class _Splitter:
             if not surplus or self._dialect.is_blank(row):
                 yield row
                 continue
-            row = row.rstrip("\r\n")
+            whole, row = row, row.rstrip("\r\n")
             mendable = row.endswith(delimiter * surplus)
             if mendable and self._ragged:
-                yield row.removesuffix(delimiter * surplus) + delimiter * -surplus + "\n"
+                yield row.removesuffix(delimiter * surplus) + delimiter * -surplus + whole[len(row) :]
                 continue
             if self._has_escapes(row):
                 advice = _BACKSLASHES
@@ -150,10 +177,8 @@ class _Splitter:
                 advice = f"If it only ends in a spare {delimiter!r}, set `ragged_rows: true`"
             else:
                 advice = f"A cell that holds {delimiter!r} needs quotes. If that is not the delimiter, set `delimiter`"
-            raise PermanentError(
-                f"line {line + before}: the row that starts {excerpt(row)} has {len(cells)} fields, but the table has "
-                f"{self._width}. {advice}"
-            )
+            cause = f"the row that starts {excerpt(row)} has {len(cells)} fields, but the table has {self._width}"
+            yield self._refuse(whole, line + before, f"{cause}. {advice}")
 
     def _refuse_swallowed_rows(self, cells: pyarrow.RecordBatch, text: str, line: int) -> None:
         """Two stray quotes in a column make one cell of all the rows between them."""

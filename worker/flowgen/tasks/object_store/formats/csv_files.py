@@ -10,13 +10,19 @@ import pyarrow.csv
 import pyarrow.types as kinds
 
 from flowgen.events import arrow_view, json_codec
+from flowgen.tasks.object_store.faults import SetAside
 from flowgen.tasks.object_store.format_options import FormatOptions
 from flowgen.tasks.object_store.formats import csv_cells, csv_layout, text_tables
 from flowgen.tasks.object_store.formats.source import Opener, as_text
 
 
-def read(open_file: Opener, options: FormatOptions, schema: pyarrow.Schema | None) -> Iterator[pyarrow.RecordBatch]:
-    return text_tables.read(functools.partial(_cells, open_file, options), options, schema)
+def read(
+    open_file: Opener, options: FormatOptions, schema: pyarrow.Schema | None, set_aside: SetAside | None = None
+) -> Iterator[pyarrow.RecordBatch]:
+    passes = [set_aside]
+    if schema is None and options.infer_types_from == "whole_file":  # only the second pass tells of its bad rows
+        passes.insert(0, set_aside and (lambda line, text, error: None))
+    return text_tables.read(lambda: _cells(open_file, options, passes.pop(0)), options, schema, set_aside)
 
 
 def encode(batch: pyarrow.RecordBatch, options: FormatOptions) -> bytes:
@@ -40,10 +46,12 @@ def encode(batch: pyarrow.RecordBatch, options: FormatOptions) -> bytes:
     return bytes(sink.getvalue())
 
 
-def _cells(open_file: Opener, options: FormatOptions) -> Generator[text_tables.Cells, None, None]:
+def _cells(
+    open_file: Opener, options: FormatOptions, set_aside: SetAside | None
+) -> Generator[text_tables.Cells, None, None]:
     with open_file() as file, as_text(file, options.encoding) as text:
         if layout := csv_layout.find(text, options):
-            yield from csv_cells.blocks(text, layout, options)
+            yield from csv_cells.blocks(text, layout, options, set_aside)
 
 
 def _null_rows(batch: pyarrow.RecordBatch) -> list[int]:

@@ -1,9 +1,10 @@
 """Makes a typed table of cells that are all text, for CSV files and sheets alike."""
 
+import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import pyarrow
 import pyarrow.compute as compute
@@ -11,19 +12,26 @@ import pyarrow.types as kinds
 
 from flowgen.errors import PermanentError
 from flowgen.events.rows import cast_batch
+from flowgen.events.values import ExtraColumn
+from flowgen.tasks.object_store.faults import SetAside
 from flowgen.tasks.object_store.format_options import FormatOptions
 from flowgen.tasks.object_store.formats import headers
 from flowgen.tasks.object_store.formats.csv_types import Column, Survey, with_decimal_point
+from flowgen.tasks.object_store.formats.sifting import sift
 from flowgen.tasks.object_store.formats.source import MIB, excerpt
 
 # Types are settled on this much of the file, which is held meanwhile.
 SAMPLE_BYTES = 8 * MIB
+
+Place = TypeVar("Place")
 
 
 class Cells(NamedTuple):
     rows: pyarrow.RecordBatch
     # Says where the row of that index is in the file, such as "line 7".
     place: Callable[[int], str]
+    # The number of that line, and the row's text.
+    origin: Callable[[int], tuple[int, str]]
     # Semicolons and tabs hint at decimal commas.
     delimiter: str = ","
 
@@ -31,12 +39,16 @@ class Cells(NamedTuple):
 class _Block(NamedTuple):
     cells: pyarrow.RecordBatch
     place: Callable[[int], str]
+    origin: Callable[[int], tuple[int, str]]
     delimiter: str
     unnamed: frozenset[str]
 
 
 def read(
-    cells: Callable[[], Generator[Cells, None, None]], options: FormatOptions, schema: pyarrow.Schema | None
+    cells: Callable[[], Generator[Cells, None, None]],
+    options: FormatOptions,
+    schema: pyarrow.Schema | None,
+    set_aside: SetAside | None = None,
 ) -> Iterator[pyarrow.RecordBatch]:
     """Each call of `cells` starts at the top of the table, with the header if there is one."""
     with closing(cells()) as source:
@@ -44,34 +56,37 @@ def read(
         if schema is not None:
             rows = 0
             for block in blocks:
-                yield _cast(block, schema, options, rows)
+                yield from _cast(block, schema, options, rows, set_aside)
                 rows += block.cells.num_rows
         elif options.infer_types_from == "whole_file":
             columns = _settle(blocks, options)
             with closing(cells()) as again:
-                yield from _convert(_named(again, options), columns)
+                yield from _convert(_named(again, options), columns, set_aside)
         else:
             sample = _sample(blocks)
             columns = _settle(sample, options)
-            yield from _convert(itertools.chain((sample.pop(0) for _ in range(len(sample))), blocks), columns)
+            yield from _convert(
+                itertools.chain((sample.pop(0) for _ in range(len(sample))), blocks), columns, set_aside
+            )
 
 
 def _named(source: Iterable[Cells], options: FormatOptions) -> Iterator[_Block]:
     names: list[str] = []
     unnamed = frozenset[str]()
-    for cells, place, delimiter in source:
+    for cells, place, origin, delimiter in source:
         if not names and options.has_header:
             header = [column[0].as_py() for column in cells.columns]
             names, cells, place = headers.column_names(header), cells[1:], _below_header(place)
+            origin = _below_header(origin)
             if any(header):
                 unnamed = frozenset(name for name, given in zip(names, header, strict=True) if given is None)
         names = names or headers.column_names([None] * cells.num_columns)
         if cells.num_rows:
             columns = [_with_nulls(column, options.null_values) for column in cells.columns]
-            yield _Block(pyarrow.RecordBatch.from_arrays(columns, names), place, delimiter, unnamed)
+            yield _Block(pyarrow.RecordBatch.from_arrays(columns, names), place, origin, delimiter, unnamed)
 
 
-def _below_header(place: Callable[[int], str]) -> Callable[[int], str]:
+def _below_header(place: Callable[[int], Place]) -> Callable[[int], Place]:
     return lambda index: place(index + 1)
 
 
@@ -109,25 +124,42 @@ def _settle(blocks: Iterable[_Block], options: FormatOptions) -> dict[str, Colum
     }
 
 
-def _convert(blocks: Iterable[_Block], columns: dict[str, Column]) -> Iterator[pyarrow.RecordBatch]:
+def _convert(
+    blocks: Iterable[_Block], columns: dict[str, Column], set_aside: SetAside | None
+) -> Iterator[pyarrow.RecordBatch]:
     rows = 0
     for block in blocks:
-        converted = {}
-        for (name, column), cells in zip(columns.items(), block.cells.columns, strict=True):
-            values = column.convert(cells)
-            if values is None:
-                index = column.first_misfit(cells)
-                raise PermanentError(
-                    f"{block.place(index)}: column '{name}' starts as {column.type}, but row {rows + index + 1} holds "
-                    f"{excerpt(cells[index].as_py())}. Set `schema`, or `infer_types_from: whole_file`"
-                )
-            if not kinds.is_null(column.type):
-                converted[name] = values
+        convert = functools.partial(_convert_rows, block.cells, columns, rows)
+        yield from sift(convert, 0, block.cells.num_rows, functools.partial(_refuse, block, set_aside))
         rows += block.cells.num_rows
-        yield pyarrow.RecordBatch.from_pydict(converted)
 
 
-def _cast(block: _Block, schema: pyarrow.Schema, options: FormatOptions, first_row: int) -> pyarrow.RecordBatch:
+def _convert_rows(
+    block: pyarrow.RecordBatch, columns: dict[str, Column], first_row: int, start: int, end: int
+) -> pyarrow.RecordBatch:
+    converted = {}
+    for (name, column), cells in zip(columns.items(), block[start:end].columns, strict=True):
+        values = column.convert(cells)
+        if values is None:
+            index = column.first_misfit(cells)
+            raise PermanentError(
+                f"column '{name}' starts as {column.type}, but row {first_row + start + index + 1} holds "
+                f"{excerpt(cells[index].as_py() or '')}. Set `schema`, or `infer_types_from: whole_file`"
+            )
+        if not kinds.is_null(column.type):
+            converted[name] = values
+    return pyarrow.RecordBatch.from_pydict(converted)
+
+
+def _refuse(block: _Block, set_aside: SetAside | None, index: int, error: PermanentError) -> None:
+    if set_aside is None:
+        raise PermanentError(f"{block.place(index)}: {error}") from None
+    set_aside(*block.origin(index), str(error))
+
+
+def _cast(
+    block: _Block, schema: pyarrow.Schema, options: FormatOptions, first_row: int, set_aside: SetAside | None
+) -> Iterator[pyarrow.RecordBatch]:
     cells = block.cells
     if not options.has_header:
         if len(schema) != cells.num_columns:
@@ -141,18 +173,18 @@ def _cast(block: _Block, schema: pyarrow.Schema, options: FormatOptions, first_r
             f"its header, {excerpt(', '.join(cells.schema.names))}, has none of the columns of `schema`. If that is a "
             "row of the table, set `has_header: false`; if it is a title, set `skip_rows`"
         )
-    try:
-        return _cast_rows(cells, schema, options, first_row)
-    except PermanentError as error:
-        cause, low, high = error, 0, cells.num_rows
-    while high - low > 1:
-        middle = (low + high) // 2
-        try:
-            _cast_rows(cells[low:middle], schema, options, first_row + low)
-            low = middle
-        except PermanentError as error:
-            cause, high = error, middle
-    raise PermanentError(f"{block.place(low)}: {cause}")
+
+    def cast(start: int, end: int) -> pyarrow.RecordBatch:
+        return _cast_rows(cells[start:end], schema, options, first_row + start)
+
+    def refuse(index: int, error: PermanentError) -> None:
+        # A header that does not suit the schema is the fault of the file, and not of each of its rows.
+        is_header = isinstance(error, ExtraColumn) or any(
+            not field.nullable and field.name not in cells.schema.names for field in schema
+        )
+        _refuse(block, None if is_header else set_aside, index, error)
+
+    return sift(cast, 0, cells.num_rows, refuse)
 
 
 def _cast_rows(

@@ -9,6 +9,7 @@ from typing import BinaryIO
 import pyarrow
 
 from flowgen.errors import PermanentError
+from flowgen.tasks.object_store.faults import SetAside
 from flowgen.tasks.object_store.format_options import FormatOptions
 from flowgen.tasks.object_store.formats import headers, text_tables
 from flowgen.tasks.object_store.formats.headers import Record
@@ -18,14 +19,16 @@ from flowgen.tasks.object_store.formats.xlsx_workbook import Workbook
 _CELL_BYTES = 8
 
 
-def read(file: BinaryIO, options: FormatOptions, schema: pyarrow.Schema | None) -> Iterator[pyarrow.RecordBatch]:
+def read(
+    file: BinaryIO, options: FormatOptions, schema: pyarrow.Schema | None, set_aside: SetAside | None = None
+) -> Iterator[pyarrow.RecordBatch]:
     book = Workbook(file, options)
     if (sheet := _sheet(book, options.sheet)) is None:
         return
     width = 0
     if options.infer_types_from == "whole_file":
         width = max((len(record.cells) for record in _records(book, sheet, options)), default=0)
-    yield from text_tables.read(functools.partial(_cells, book, sheet, options, width), options, schema)
+    yield from text_tables.read(functools.partial(_cells, book, sheet, options, width), options, schema, set_aside)
 
 
 def _sheet(book: Workbook, wanted: str | int | None) -> str | None:
@@ -70,7 +73,8 @@ def _cells(book: Workbook, sheet: str, options: FormatOptions, width: int) -> Ge
         columns = zip(*(_padded(record, width).cells for record in block), strict=True)
         arrays = [pyarrow.array([cell or None for cell in column], pyarrow.string()) for column in columns]
         rows = pyarrow.RecordBatch.from_arrays(arrays, [str(position) for position in range(width)])
-        yield text_tables.Cells(rows, functools.partial(_place, sheet, [record.line for record in block]))
+        place = functools.partial(_place, sheet, [record.line for record in block])
+        yield text_tables.Cells(rows, place, functools.partial(_origin, block))
         block = _take(records, width)
 
 
@@ -90,3 +94,7 @@ def _padded(record: Record, width: int) -> Record:
 
 def _place(sheet: str, lines: list[int], index: int) -> str:
     return f"row {lines[index]} of sheet '{sheet}'"
+
+
+def _origin(block: list[Record], index: int) -> tuple[int, str]:
+    return block[index].line, "\t".join(block[index].cells)

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO, cast
 
 from flowgen.errors import FlowgenError, PermanentError, describe
+from flowgen.tasks.object_store.faults import Unreadable
 from flowgen.tasks.object_store.stores.interface import Entry, Store
 
 if sys.version_info >= (3, 14):
@@ -83,7 +84,7 @@ def _unpacked_whole(packed: bytes, coding: str, entry: Entry) -> bytes:
 
 
 def _too_large(entry: Entry) -> PermanentError:
-    return PermanentError(
+    return Unreadable(
         f"{entry.location} unpacks to over {_MAX_HELD_BYTES // 2**20} MiB, the limit for an object that is unpacked "
         "in memory; store it with no Content-Encoding"
     )
@@ -97,7 +98,7 @@ def _explained(entry: Entry) -> Iterator[None]:
         raise
     except Exception as error:  # each library has its own errors for damaged data
         cause = f"it has a Content-Encoding, and is damaged or cut short ({describe(error)})"
-        raise PermanentError(f"cannot read {entry.location}: {cause}") from None
+        raise Unreadable(f"cannot read {entry.location}: {cause}") from None
 
 
 class _Content(io.BufferedIOBase):

@@ -1,6 +1,8 @@
 """What the operations ask of a store. Every method blocks, and raises only `PermanentError` or `TransientError`."""
 
+import base64
 import datetime
+import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -21,6 +23,12 @@ class Entry(NamedTuple):
     modified: datetime.datetime
     e_tag: str | None
     encoding: str = ""  # ask `Store.encoding_of`, since not every listing has it
+
+    def version(self) -> str:
+        """Eleven characters that stand for this content under this key. They are stored, and are part of ids."""
+        facts = f"{self.location.bucket}/{self.location.key}\0{self.size}\0{self.e_tag or self.modified.timestamp()}"
+        digest = hashlib.blake2b(facts.encode(errors="surrogateescape"), digest_size=8).digest()
+        return base64.urlsafe_b64encode(digest).decode().rstrip("=")
 
     def is_version_of(self, other: "Entry | None") -> bool:
         if other is None or self.size != other.size:

@@ -22,10 +22,7 @@ _LASTING = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.ENAME
 class LocalStore(Store):
     def stat(self, location: Location) -> Entry | None:
         with _explained(location), suppress(FileNotFoundError, NotADirectoryError):
-            found = _path(location).stat()
-            if stat.S_ISREG(found.st_mode):
-                modified = datetime.datetime.fromtimestamp(found.st_mtime, datetime.UTC)
-                return Entry(location, found.st_size, modified, _e_tag(found))
+            return _entry(location, _path(location).stat())
         return None
 
     def entries(self, folder: Location, recursive: bool) -> Iterator[Entry]:
@@ -37,8 +34,17 @@ class LocalStore(Store):
                     location = here.with_key(f"{here.key}/{item.name}".lstrip("/"))
                     if item.is_dir(follow_symlinks=False):
                         pending += [location] * recursive
-                    elif not item.name.startswith(_DRAFT) and not _escapes(location) and (entry := self.stat(location)):
+                    elif not item.name.startswith(_DRAFT) and (entry := self._listed(item, location)):
                         yield entry
+
+    def _listed(self, item: os.DirEntry[str], location: Location) -> Entry | None:
+        # Its folder has been checked, so only a link can lead out. The check costs far more than the listing.
+        if item.is_symlink():
+            return None if _escapes(location) else self.stat(location)
+        try:
+            return _entry(location, item.stat())
+        except FileNotFoundError:
+            return None
 
     def open(self, entry: Entry) -> BinaryIO:
         with _explained(entry.location):
@@ -70,6 +76,12 @@ class LocalStore(Store):
     def delete(self, location: Location) -> None:
         with _explained(location):
             _path(location).unlink(missing_ok=True)
+
+
+def _entry(location: Location, found: os.stat_result) -> Entry | None:
+    if not stat.S_ISREG(found.st_mode):
+        return None
+    return Entry(location, found.st_size, datetime.datetime.fromtimestamp(found.st_mtime, datetime.UTC), _e_tag(found))
 
 
 def _escapes(location: Location) -> bool:
