@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 WITH_RUST := $(BIN)/python -m tools.rust
 CRATE := --manifest-path worker/rhai/Cargo.toml
-CRATE_FILES := $(wildcard worker/rhai/Cargo.*) $(shell find worker/rhai/src -name '*.rs')
+CRATE_FILES := $(wildcard worker/rhai/Cargo.*) worker/rhai/build.rs $(shell find worker/rhai/src -name '*.rs')
 
 .PHONY: bench install demo test lint format generate lock image e2e rig soak
 
