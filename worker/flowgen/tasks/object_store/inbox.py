@@ -29,6 +29,7 @@ Answer = TypeVar("Answer")
 _FILES_AT_ONCE = 4
 _TIDIED_AT_ONCE = 8
 _LOCAL_MIN_AGE = 5.0
+_REST_PER_SECOND_OF_LISTING = 20
 _SECONDS_BETWEEN_SAVES = 0.5
 # About what a file holds in memory while it is read, however large it is.
 _MOST_COUNTED_BYTES = 8 * 2**20
@@ -172,6 +173,7 @@ class ObjectStoreInbox(Source[ObjectStoreInboxConfig]):
             min_age = _LOCAL_MIN_AGE if self._folder.glob.system == "file" else 0.0
         while True:
             self._ended.clear()
+            began = monotonic()
             try:
                 listed = await self._blocking(self._folder.files, bool(self._ledger))
             except PermanentError as error:  # such as a bucket that is gone, which a restart would not cure
@@ -180,9 +182,13 @@ class ObjectStoreInbox(Source[ObjectStoreInboxConfig]):
             self.connected()
             self._is_listed = True
             self._wake.set()
+            rest_until = monotonic() + _REST_PER_SECOND_OF_LISTING * (monotonic() - began)
             # One look may come early, so that a file does not wait a long interval more just to come of age.
             was_early = bool(self._young) and not was_early
             await asyncio.sleep(min(min_age, config.interval) if was_early else config.interval)
+            # While files wait their turn, listing a large folder again and again would only slow their reading.
+            while self._new and monotonic() < rest_until:
+                await asyncio.sleep(config.interval)
 
     def _sort_out(self, listed: dict[str, Entry], min_age: float) -> None:
         config, now = self.config, monotonic()

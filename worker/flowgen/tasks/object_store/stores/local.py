@@ -85,8 +85,11 @@ def _entry(location: Location, found: os.stat_result) -> Entry | None:
 
 
 def _escapes(location: Location) -> bool:
-    root = location.root
-    return root is not None and not Path(os.path.realpath(f"/{location.key}")).is_relative_to(Path("/", root).resolve())
+    if (root := location.root) is None:
+        return False
+    real = os.path.realpath(f"/{location.key}")
+    # A real path that lies in the folder as it is written shows that the folder is no link.
+    return not real.startswith(f"/{root}/") and not Path(real).is_relative_to(Path("/", root).resolve())
 
 
 def _path(location: Location) -> Path:
