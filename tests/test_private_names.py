@@ -65,6 +65,10 @@ USES = {
         "pymongo.command_cursor:CommandCursor": "_has_next",
     },
     ("fsspec", "flowgen.tasks.object_store"): {"fsspec.caching:BlockCache": "_fetch _fetch_block_cached"},
+    ("openpyxl", "flowgen.tasks.object_store"): {
+        "openpyxl.worksheet": "_reader",
+        "openpyxl.worksheet._reader:WorkSheetParser": "parse_row row_dimensions",
+    },
     ("adlfs", "flowgen.tasks.object_store"): {"adlfs:AzureBlobFileSystem": "_strip_protocol"},
     ("google-cloud-bigquery", "flowgen.tasks.bigquery"): {"google.cloud.bigquery:Client": "_connection"},
     ("google-cloud-core", "flowgen.tasks.bigquery"): {"google.cloud._http:JSONConnection": "api_request"},

@@ -6,6 +6,7 @@ from bson import Int64, ObjectId
 
 from flowgen.errors import PermanentError
 from flowgen.tasks.mongodb import change_stream
+from flowgen.tasks.mongodb.position import Position
 from tests.support.flows import eventually
 from tests.support.mongodb import MongoServer
 
@@ -102,8 +103,12 @@ async def test_lost_history_is_reported_and_one_reset_starts_again(shop_on, tmp_
     with MongoServer(tmp_path, "--oplogSize", 1, "--syncdelay", 1) as server:
         shop = shop_on(server)
         fields = {"collection": "orders", "initial_copy": True}
+
+        async def has_copied():
+            return (stored := await cursor_of(shop)) and Position.load(stored).copying is None
+
         async with shop.watching(**fields):
-            await eventually(lambda: cursor_of(shop))
+            await eventually(has_copied)
         lost = await cursor_of(shop)
         shop.db.orders.insert_one({"_id": "missed"})
         oplog = server.client.local["oplog.rs"]

@@ -1,5 +1,4 @@
 import datetime
-import importlib
 import io
 import re
 import tracemalloc
@@ -142,11 +141,6 @@ def test_rows_that_are_read_are_not_kept():
     finally:
         tracemalloc.stop()
     assert held[1] - held[0] < 400_000
-
-
-def test_openpyxl_still_has_the_private_parser_that_is_used():
-    parser = importlib.import_module("openpyxl.worksheet._reader").WorkSheetParser(None, [], data_only=True)
-    assert callable(parser.parse_row) and parser.row_dimensions == {}
 
 
 SHEET_PART = "xl/worksheets/sheet1.xml"

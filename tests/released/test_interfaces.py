@@ -15,6 +15,9 @@ from tests.support.flows import WorkerProcess, flowgen
 from tests.support.servers import free_port
 from tools.chart import CHART
 
+# Unset, these are now the server's choice: 1 on NATS, and on Kafka the cluster's default, as the upgrade notes say.
+INTENDED = tuple(f"{field}: the default was 1, and is None" for field in (".cache.replicas", ".replication_factor"))
+
 
 @pytest.fixture(scope="module")
 def schemas():
@@ -36,7 +39,8 @@ async def test_the_flow_of_its_readme_gives_a_quote(release, tmp_path):
 
 @pytest.mark.parametrize("name", ["flow", "app config", "chart"])
 def test_its_fields_values_and_defaults_hold(release, schemas, name):
-    assert narrowings(release.read("schemas.json.gz")[name], schemas[name]) == []
+    found = narrowings(release.read("schemas.json.gz")[name], schemas[name])
+    assert [change for change in found if not change.endswith(INTENDED)] == []
 
 
 def test_its_flow_resource_is_still_served(release, schemas):

@@ -28,7 +28,7 @@ def worker(folder, flow, env, config=None):
 
 async def settled(process, outcome="acked", **counts):
     """Waits until each named source has settled at least so many messages."""
-    await process.ready()
+    await process.ready(120)  # the model client's import alone takes 30 s on a busy machine
     for task, count in counts.items():
 
         def has_settled(task=task, count=count):
