@@ -9,7 +9,7 @@ _COLUMNS = {
     "per_second": ("Events per second", ",.0f"),
     "p99_ms": ("p99 at half load, ms", ".1f"),
     "ready_s": ("Ready after, s", ".2f"),
-    "idle_mb": ("Idle memory, MB", ".0f"),
+    "idle_mb": ("Idle memory, MB", ".1f"),
     "wall_s": ("Time, s", ".2f"),
     "cores": ("Cores busy", ".2f"),
     "cpu_s": ("CPU, s", ".2f"),
