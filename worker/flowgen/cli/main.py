@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from flowgen.clients import lean_imports
 from flowgen.errors import FlowgenError
 
 app = typer.Typer(
@@ -48,6 +49,7 @@ def root(
     if config is None:
         print(context.get_help())
         raise typer.Exit(2)
+    lean_imports.import_structlog()
     from flowgen.cli import run as body
 
     raise typer.Exit(body.run(body.Options([], config)))
@@ -69,6 +71,7 @@ def run(
 
     Exits with 1 if a flow could not start, a source gave up on a message, or draining ran out of time.
     """
+    lean_imports.import_structlog()
     from flowgen.cli import run as body
 
     raise typer.Exit(body.run(body.Options(paths or [], config or context.obj, resources, credentials, ui, watch)))
