@@ -49,7 +49,6 @@ def root(
     if config is None:
         print(context.get_help())
         raise typer.Exit(2)
-    lean_imports.import_structlog()
     from flowgen.cli import run as body
 
     raise typer.Exit(body.run(body.Options([], config)))
@@ -71,7 +70,6 @@ def run(
 
     Exits with 1 if a flow could not start, a source gave up on a message, or draining ran out of time.
     """
-    lean_imports.import_structlog()
     from flowgen.cli import run as body
 
     raise typer.Exit(body.run(body.Options(paths or [], config or context.obj, resources, credentials, ui, watch)))
@@ -172,16 +170,8 @@ def manifest(
     raise typer.Exit(body.manifest(path, resources))
 
 
-def _import_structlog_alone() -> None:
-    """It would load rich and pygments for a renderer that we do not use, which every worker would pay for."""
-    if "rich" not in sys.modules:
-        sys.modules["rich"] = None  # type: ignore[assignment]
-        importlib.import_module("structlog")
-        del sys.modules["rich"]
-
-
 def main() -> None:
-    _import_structlog_alone()
+    lean_imports.import_structlog()
     try:
         app(prog_name="flowgen")
     except FlowgenError as error:

@@ -11,16 +11,16 @@ def import_aiohttp() -> None:
 
 
 def import_structlog() -> None:
-    """Without greenlet, which takes 1.5 MB with its C++ library, for a feature of structlog that we do not use."""
-    _import_without("structlog", "greenlet")
+    """Without rich, pygments and greenlet, which it would load for features that we do not use."""
+    _import_without("structlog", "rich", "greenlet")
 
 
-def _import_without(library: str, optional: str) -> None:
+def _import_without(library: str, *optional: str) -> None:
     modules: dict[str, Any] = sys.modules
-    if optional in modules:
-        return
-    modules[optional] = None
+    hidden = [name for name in optional if name not in modules]
+    modules.update(dict.fromkeys(hidden))
     try:
         importlib.import_module(library)
     finally:
-        del modules[optional]
+        for name in hidden:
+            del modules[name]
