@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chrono::format::{Fixed, Item, ParseErrorKind, Parsed, StrftimeItems};
+use chrono::format::{Fixed, Item, Numeric, ParseErrorKind, Parsed, StrftimeItems};
 use chrono::{FixedOffset, NaiveDateTime, ParseResult};
 use jiff::Timestamp;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
@@ -44,13 +44,14 @@ fn format(seconds: INT, pattern: &str, name: &str) -> Fallible<String> {
 }
 
 fn parse(text: &str, pattern: &str, zone: &TimeZone) -> Result<INT, String> {
-    let (mut names_zone, mut pace) = (false, Pace::default());
+    let (mut names_zone, mut has_whole_year, mut pace) = (false, false, Pace::default());
     for item in StrftimeItems::new(pattern) {
         pace.advance(4 * STEPS_PER_VALUE)?;
         if item == Item::Error {
             return Err(format!("{} is not a valid time format", excerpt(pattern)));
         }
         names_zone |= item == Item::Fixed(Fixed::TimezoneName);
+        has_whole_year |= matches!(item, Item::Numeric(Numeric::Year, _));
     }
     let mut fields = Parsed::new();
     let local = read(&mut fields, text, pattern).map_err(|error| {
@@ -62,6 +63,11 @@ fn parse(text: &str, pattern: &str, zone: &TimeZone) -> Result<INT, String> {
         };
         format!("{} does not fit the format {}: {cause}", excerpt(text), excerpt(pattern))
     })?;
+    // The library would read 26 as the year 0026.
+    if has_whole_year && fields.year().is_some_and(|year| year < 1000 && !text.contains(&format!("{:04}", year.abs())))
+    {
+        return Err(format!("{} has no year of four digits; %y reads one of two", excerpt(text)));
+    }
     let on_the_clock = local.and_utc().timestamp();
     if fields.offset().is_some() || fields.timestamp().is_some() {
         return Ok(on_the_clock - INT::from(fields.offset().unwrap_or(0)));
@@ -90,7 +96,14 @@ fn parse(text: &str, pattern: &str, zone: &TimeZone) -> Result<INT, String> {
 
 /// What the format leaves out is the start of the month, day or hour.
 fn read(fields: &mut Parsed, text: &str, pattern: &str) -> ParseResult<NaiveDateTime> {
-    chrono::format::parse(fields, text, StrftimeItems::new(pattern))?;
+    // Only the library's `%#z` takes Z for an offset, as strptime's `%z` does.
+    let items = StrftimeItems::new(pattern).map(|item| match item {
+        Item::Fixed(Fixed::TimezoneOffset | Fixed::TimezoneOffsetColon) => {
+            StrftimeItems::new("%#z").next().unwrap_or(item)
+        }
+        other => other,
+    });
+    chrono::format::parse(fields, text, items)?;
     if fields.timestamp().is_none() {
         if fields.month().is_some() && fields.day().or(fields.ordinal()).is_none() && fields.weekday().is_none() {
             fields.set_day(1)?;
