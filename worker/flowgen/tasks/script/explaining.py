@@ -16,6 +16,8 @@ _NO_FUNCTION = re.compile(r"Function not found: (\S+) \((.*)\)")
 _NO_PROPERTY = re.compile(r"Unknown property '(\w+)' - a [gs]etter is not registered for type '(.+)'")
 _NO_VARIABLE = re.compile(r"Variable not found: (\w+)")
 _WRONG_TYPE = re.compile(r"Data type incorrect: \(\) .*|For loop expects.*")
+_NULL_ARGUMENT = re.compile(r"(\w+): [^\"]*\(\) \(null, or a missing field\).*")
+_UNSORTABLE = re.compile(r"Function not found: elements of _rhai::\S+ cannot be sorted")
 _EACH_ITEM = ("map", "filter", "some", "all", "find", "find_map", "retain", "group_by", "reduce")
 _MAX_JSON_BYTES = 2**20
 _MAX_VALUES = 1000
@@ -51,10 +53,13 @@ class Explainer:
         unknown = ("function", call[1]) if call else ("variable", name[1]) if name else None
         if unknown in self._unknown:
             return _with_hint(error, self._unknown[unknown])
-        if not (call or taken or _WRONG_TYPE.fullmatch(cause) or cause.startswith("Indexer unavailable: ()")):
+        if _UNSORTABLE.fullmatch(cause):
+            return _with_hint(error, " sorted() can sort decimals.")
+        is_about_null = _WRONG_TYPE.fullmatch(cause) or _NULL_ARGUMENT.fullmatch(cause)
+        if not (call or taken or is_about_null or cause.startswith("Indexer unavailable: ()")):
             return error
         for tree, node in self._places.get((place[3], int(place[1]), int(place[2])), ()):
-            for operand, is_certain in _suspects(node, cause):
+            for operand, is_certain in _suspects(tree, node, cause):
                 state, hint = _look_up(_origin(tree, operand), data, meta)
                 if not state and is_certain and operand.path():
                     state = f"{spelt(operand.path())} is missing or null"
@@ -71,13 +76,16 @@ def _with_hint(error: str, hint: str) -> str:
     return f"{error}.{hint}" if hint else error
 
 
-def _suspects(node: Node, cause: str) -> list[tuple[Node, bool]]:
+def _suspects(tree: Tree, node: Node, cause: str) -> list[tuple[Node, bool]]:
     """The expressions that may have been (), and whether the error says that they were."""
     if call := _NO_FUNCTION.fullmatch(cause):
         types = call[2].split(", ")
         if node.kind not in ("call", "assign") or len(types) != len(node.children):
             return []
         return [(child, True) for child, kind in zip(node.children, types, strict=True) if kind == "()"]
+    if helper := _NULL_ARGUMENT.fullmatch(cause):
+        arguments = node.children if node.calls(helper[1]) else []
+        return [(_item_of(tree, argument), False) for argument in arguments]
     if _WRONG_TYPE.fullmatch(cause):
         chain = [node, *itertools.takewhile(lambda above: above.path() and above.children[0].path(), node.ancestors())]
         return [(chain[-1], "()" in cause)]
@@ -87,6 +95,15 @@ def _suspects(node: Node, cause: str) -> list[tuple[Node, bool]]:
         indexes = (one for one in (node, *node.ancestors()) if one.kind == "index")
         return [(index.children[0], False) for index in indexes]
     return [(node.children[0], True)] if node.kind == "field" else []
+
+
+def _item_of(tree: Tree, argument: Node) -> Node:
+    """What a closure, or a `map` with one, gives for each item. Any other argument is itself."""
+    mapped = tree.value_of(argument)
+    closure = mapped.children[-1] if mapped.calls("map") else argument
+    names = {node.text for node in closure.walk() if node.kind == "closure"}
+    bodies = (function.children for function in tree.functions if function.text in names)
+    return next((body[-1] for body in bodies if body and body[-1].path()), argument)
 
 
 def _origin(tree: Tree, node: Node, steps: int = 8) -> Path:

@@ -40,6 +40,7 @@ def mistakes(trees: Iterable[Tree], own_resource: str | None) -> Iterator[Findin
     found: dict[Finding, None] = {}
     for tree in trees:
         checks = [_in_place_results(tree), _unused_copies(tree), _mixed_time_units(tree), _cached_numbers(tree)]
+        checks.append(_no_item(tree))
         checks.append(_literal_placeholders(tree, is_template=tree.resource is None and own_resource is not None))
         if tree.resource is None:
             checks += [_lost_edits(tree), _no_result(tree)]
@@ -135,6 +136,10 @@ def _unit(tree: Tree, node: Node, steps: int = 6) -> str | None:
     if node.calls("*") and steps and any(side.text == "1000" for side in node.children):
         finer = {"seconds": "milliseconds", "milliseconds": "microseconds"}
         return next((finer[unit] for side in node.children if (unit := _unit(tree, side, steps - 1)) in finer), None)
+    if node.calls("/") and steps and (divisor := node.children[-1]).kind == "number":
+        per_second = _PER_SECOND.get(_unit(tree, node.children[0], steps - 1) or "")
+        fits = (unit for unit, own in _PER_SECOND.items() if per_second and str(per_second // own) == divisor.text)
+        return next(fits, None) if divisor.text != "0" else None
     return _UNITS.get(node.text) if node.kind == "call" and node.text not in tree.defined else None
 
 
@@ -180,8 +185,9 @@ def _lost_edits(tree: Tree) -> Mistakes:
     reads = _reads(tree)
     order = {node: number for number, node in enumerate(tree.nodes)}
     for edit in tree.script.walk():
-        path = edit.children[0].path() if edit.kind == "assign" else ()
-        name = path[0] if len(path) > 1 else None
+        is_in_place = _changes_item(tree, edit)
+        path = edit.children[0].path() if edit.kind == "assign" or is_in_place else ()
+        name = path[0] if len(path) > 1 or is_in_place else None
         if name in (None, "ctx") or path[:2] == ("event", "error"):
             continue
         # A loop's next turn may read it, unless that turn has a new value under the name.
@@ -197,6 +203,14 @@ def _lost_edits(tree: Tree) -> Mistakes:
             if own_loop:
                 fix = f"'{name}' is a copy of the item, so build a new array with map()"
             yield edit, f"this edit to {spelt(path)} is never used; {fix}"
+
+
+def _changes_item(tree: Tree, node: Node) -> bool:
+    """Whether it is a call such as `row.name.trim();` on a loop's variable."""
+    if not node.calls(*_IN_PLACE) or node.text in (*tree.defined, "for_each") or not node.children:
+        return False
+    path = node.children[0].path()
+    return _is_discarded(node) and any(up.kind == "for" and (up.text,) == path[:1] for up in node.ancestors())
 
 
 def _reads(tree: Tree) -> dict[str | None, list[tuple[Node, Path]]]:
@@ -219,3 +233,12 @@ def _no_result(tree: Tree) -> Mistakes:
     returns = any(node.kind == "return" and node.children for node in tree.script.walk())
     if last and last.kind in ("assign", "let") and not returns:
         yield last, "the script ends without a value, which filters out every event; end it with event or the new data"
+
+
+def _no_item(tree: Tree) -> Mistakes:
+    for function in tree.functions:
+        closure = tree.closures.get(function.text)
+        last = function.children[-1] if function.children else None
+        returns = any(node.kind == "return" and node.children for node in function.walk())
+        if closure and _taker(closure).calls("map") and last and last.kind == "assign" and not returns:
+            yield last, "the closure ends without a value, so map() gives (); end it with the item"
