@@ -119,6 +119,7 @@ async def test_a_record_on_both_sides_of_a_page_edge_is_emitted_once(shop):
         ("2026-01-01T10:00:00.000000002Z", "2026-01-01T10:00:00.000000001Z"),
         ("2026-01-01 00:00:01", "2026-01-01"),
         ("01JB", "01JA"),
+        ("65a0", "6599"),
     ],
 )
 async def test_values_compare_by_value(shop, greater, lesser):
@@ -133,7 +134,10 @@ async def test_values_compare_by_value(shop, greater, lesser):
     [
         ({"id": "c"}, "page 2: incremental.field: record 1 has no 'at'"),
         ({"id": "c", "at": None}, "has no 'at'"),
-        ({"id": "c", "at": "soon"}, "a number cannot be compared with text"),
+        ({"id": "c", "at": "soon"}, "text cannot be compared with a number"),
+        ({"id": "c", "at": "12/31/2026"}, "does not begin with its year"),
+        ({"id": "c", "at": "Thu, 31 Dec 2026 10:00:00 GMT"}, "does not begin with its year"),
+        ({"id": "c", "at": "Thu Dec 31 10:00:00 +0000 2026"}, "does not begin with its year"),
         ({"id": "c", "at": [1]}, "an array is not a number"),
     ],
 )

@@ -180,6 +180,31 @@ async def test_answers_with_no_records_emit_nothing(rig):
         assert [await send() for _ in range(3)] == [[], [], []]
 
 
+@pytest.mark.parametrize(
+    ("pagination", "status", "pages"),
+    [
+        (CURSOR, 200, PAGES),
+        ({"type": "link_header"}, 200, PAGES),
+        ({"type": "page", "param": "page", "total": "meta.total"}, 200, PAGES),
+        ({"type": "offset", "param": "at", "has_more": "more"}, 200, PAGES),
+        ({"type": "page", "param": "page"}, 200, PAGES[:1]),
+        (CURSOR, 204, PAGES[:1]),
+    ],
+)
+async def test_an_empty_body_is_retried_where_a_page_was_promised(rig, pagination, status, pages):
+    server = await rig.receiver(lambda got: web.Response(status=status) if len(server.requests) == 2 else api(got))
+    async with pull(server.url, pagination, retry=RETRY) as send:
+        assert numbers(await send()) == pages
+
+
+async def test_a_refusal_by_another_origin_says_that_it_got_no_credentials(rig):
+    other = await rig.receiver(lambda _: web.Response(status=401))
+    home = await rig.receiver(lambda _: web.json_response({"data": [], "next": other.url}))
+    async with pull(home.url, {"type": "next_url", "from": "next"}) as send:
+        with pytest.raises(Failed, match=r"page 2: status 401 .*no credentials were sent"):
+            await send()
+
+
 async def test_a_misspelt_path_is_pointed_out(rig):
     with capture_logs() as logs:
         flow = await rig.caller((await rig.receiver(api)).url, pagination={**CURSOR, "from": "nxt"})

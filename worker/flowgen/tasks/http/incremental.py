@@ -18,6 +18,10 @@ MAX_BOUNDARY_RECORDS = 20_000
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_UNSORTED_DATE = re.compile(
+    rf"([a-z]{{3,9}},? )?(\d\d?[/.-]\d\d?[/.-]\d{{4}}\b|\d\d?[ -]{_MONTH}[ -]\d\d|{_MONTH} +\d\d?,? \d)", re.IGNORECASE
+)
 _FRACTION = re.compile(r"[.,]([0-9]+)")
 
 
@@ -26,18 +30,23 @@ class Rank(NamedTuple):
 
     kind: str
     place: Any
+    spelling: str = ""  # of text, and of digits in quotes
 
     def compare(self, other: "Rank") -> int:
+        own, others = self.place, other.place
         if self.kind != other.kind:
-            raise PermanentError(f"incremental: {self.kind} cannot be compared with {other.kind}")
-        return int(self.place > other.place) - int(self.place < other.place)
+            # Now and then, a hexadecimal id of fixed width has no letter.
+            own, others = self.spelling, other.spelling
+            if len(own) != len(others) or not (own + others).isalnum():
+                raise PermanentError(f"incremental: {self.kind} cannot be compared with {other.kind}")
+        return int(own > others) - int(own < others)
 
 
 def rank_of(value: Any) -> Rank:
     if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
         raise PermanentError(f"incremental: {json_codec.type_name(value)} is not a number, a time or text")
     if not isinstance(value, str) or _NUMBER.fullmatch(value):
-        return Rank("a number", Decimal(str(value)))
+        return Rank("a number", Decimal(str(value)), value if isinstance(value, str) else "")
     if _DATE.match(value):
         try:
             time = datetime.fromisoformat(value.upper())
@@ -46,7 +55,12 @@ def rank_of(value: Any) -> Rank:
         fraction = _FRACTION.search(value)  # datetime keeps only six of its digits
         whole = time.replace(microsecond=0, tzinfo=time.tzinfo or UTC)
         return Rank("an ISO time", (whole, Decimal(f"0.{fraction[1]}") if fraction else 0))
-    return Rank("text", value)
+    if _UNSORTED_DATE.match(value):
+        raise PermanentError(
+            "incremental: a date that does not begin with its year cannot be put in order; "
+            "choose a field and an initial value that are ISO times or numbers"
+        )
+    return Rank("text", value, value)
 
 
 @dataclass(frozen=True)
@@ -121,7 +135,7 @@ class Sieve:
         if self.start is not None and rank.compare(self.start.rank) < 0:
             return True
         return any(
-            boundary is not None and rank == boundary.rank and self._hash(record, number) in boundary.seen
+            boundary is not None and not rank.compare(boundary.rank) and self._hash(record, number) in boundary.seen
             for boundary in (self.start, self.reached)
         )
 

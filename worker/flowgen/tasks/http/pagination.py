@@ -5,7 +5,7 @@ from collections import deque
 from typing import Any
 
 from flowgen.clients.http import Answer, resolve
-from flowgen.errors import PermanentError
+from flowgen.errors import PermanentError, TransientError
 from flowgen.events import json_codec
 from flowgen.tasks.http.outgoing import Request
 from flowgen.tasks.http.paging_config import Pagination
@@ -29,6 +29,7 @@ class Pager:
         self._repeats = _Repeats()
         self._number = int(config.type == "page") if config.start is None else config.start
         self._records = 0
+        self._is_promised = False  # the server has said that the next page exists
         self.request: Request | None = self._with(self._number) if config.counts else first
         if config.type in ("link_header", "next_url"):
             self._repeats.has_met(str(first.url.with_user(None)))
@@ -50,6 +51,14 @@ class Pager:
             self.request = self._with(token)
         else:
             self.request = self._follow(answer, token)
+        self._is_promised = not config.counts or bool(has_more) or config.total is not None
+
+    def advance_past_empty(self, answer: Answer) -> None:
+        """Taking a lost body for the last page would lose the pages after it, and with `incremental` for good."""
+        names_next = not self._config.counts and self._token(answer, {}) is not None
+        if self._is_promised and answer.status != 204 and not names_next:
+            raise TransientError("pagination: the answer has no body, though the page before said that more follows")
+        self.advance(answer, {}, [])
 
     def _with(self, value: Any) -> Request:
         return self._first.with_parameter(self._config.param or "", value, self._config.send_in)

@@ -127,7 +127,7 @@ class Puller:
         """An answer that is empty, or that only `accept_status` lets through, has no records."""
         pagination = self._config.pagination
         if answer.status < 300 and run.pager is not None:
-            run.pager.advance(answer, {}, [])
+            run.pager.advance_past_empty(answer)
             run.request = run.pager.request
         else:
             run.request = None

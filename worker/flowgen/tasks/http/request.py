@@ -99,7 +99,10 @@ class HttpRequest(Processor[HttpRequestConfig]):
             headers["authorization"] = await login.header()
             answer = await self._client.send(method, url, headers, body, self._limits)
         if answer.status >= 400 and answer.status not in self._limits.accepted:
-            raise answer.error(self._describe_refusal(answer, url, headers))
+            cause = self._describe_refusal(answer, url, headers)
+            if not request.is_trusted:
+                cause += " (a next URL led to another scheme, host or port, so no credentials were sent)"
+            raise answer.error(cause)
         return answer
 
     def result(self, event: Event, answer: Answer, payload: Payload) -> Event:
