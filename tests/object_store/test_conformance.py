@@ -47,3 +47,4 @@ def stream(tmp_path):
 
 class TestConformance(SourceConformance):
     task_type = "object_store_inbox"
+    messages = 4000  # each is a file

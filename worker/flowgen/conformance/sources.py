@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import pytest
 
@@ -40,6 +40,9 @@ def _inlet_of(flow: Running) -> Inlet:
 
 class SourceConformance(TaskConformance):
     """A subclass names its task, and has a fixture `stream` that gives a new, empty `Stream`."""
+
+    # How many the largest case publishes; two others take a share. At 4,000 each still has more than a default window.
+    messages: ClassVar[int] = 20_000
 
     @pytest.fixture(autouse=True)
     def _set_up(self, stream: Stream, tmp_path: Path) -> None:
@@ -160,12 +163,13 @@ class SourceConformance(TaskConformance):
             assert {data["flush_reason"] for data in flow["sink"].data} == {"source_full"}
 
     async def test_a_buffer_fills_when_there_is_enough(self) -> None:
-        buffer = {"buffer": {"name": "batch", "size": 1500, "timeout": "1h"}}
+        size = self.messages * 3 // 40
+        buffer = {"buffer": {"name": "batch", "size": size, "timeout": "1h"}}
         async with self.running(buffer) as flow:
             await self.prime(lambda: flow.stats("source").received)
-            await self.stream.publish(range(4500))
+            await self.stream.publish(range(3 * size))
             await self.until(lambda: len(flow["sink"].data) >= 3)
-            assert [data["batch_size"] for data in flow["sink"].data[:3]] == [1500] * 3
+            assert [data["batch_size"] for data in flow["sink"].data[:3]] == [size] * 3
 
     async def test_a_bad_or_odd_message_is_reported_and_does_not_hold_back_its_batch(self) -> None:
         buffer = {"buffer": {"name": "batch", "size": 8, "timeout": "200ms"}}
@@ -286,7 +290,7 @@ class SourceConformance(TaskConformance):
     async def test_kills_a_broker_restart_and_a_sink_outage_lose_nothing(
         self, record_property: Callable[[str, object], None]
     ) -> None:
-        total = 20_000
+        total, part = self.messages, self.messages // 8
         async with Receiver() as receiver:
             tasks = [
                 self.task("source", retry={"initial_backoff": "200ms", "max_backoff": "1s"}),
@@ -301,19 +305,19 @@ class SourceConformance(TaskConformance):
 
                 async def under_way(start: int) -> None:
                     """Publishes the next part, and returns when some of it has arrived and the rest is in flight."""
-                    await self.stream.publish(range(start, start + 2500))
-                    await eventually(lambda: max(receiver.counts) > start + 200, 2 * self.patience)
+                    await self.stream.publish(range(start, start + part))
+                    await eventually(lambda: max(receiver.counts) > start + part * 2 // 25, 2 * self.patience)
 
-                for start in range(0, 12_500, 2500):
+                for start in range(0, 5 * part, part):
                     await under_way(start)
                     worker.kill()
                     await worker.start().ready()
-                await under_way(12_500)
+                await under_way(5 * part)
                 await self.stream.stop_broker()
                 await self.stream.start_broker()
-                await under_way(15_000)
+                await under_way(6 * part)
                 await receiver.stop()
-                await self.stream.publish(range(17_500, total))
+                await self.stream.publish(range(7 * part, total))
                 await self.until(lambda: worker.metric("flowgen_source_messages_total", outcome="failed"))
                 await receiver.start()
                 await eventually(lambda: receiver.has(range(total)), 2 * self.patience)
@@ -323,21 +327,22 @@ class SourceConformance(TaskConformance):
         assert receiver.duplicates() < total / 2
 
     async def test_sigterm_under_load_yields_no_duplicates(self) -> None:
+        total = self.messages * 3 // 20
         async with Receiver() as receiver:
             buffer = {"buffer": {"name": "batch", "size": 7, "timeout": "100ms"}}
             with self.in_a_child([self.task("source"), buffer, receiver.task()]) as worker:
                 await worker.ready()
                 await self.prime(lambda: receiver.counts)
                 receiver.open.clear()
-                await self.stream.publish(range(3000))
+                await self.stream.publish(range(total))
                 await self.until(lambda: receiver.held >= 10)
                 worker.process.terminate()
                 await eventually(lambda: worker.logs("Stopping"))
                 receiver.open.set()
                 assert await worker.exited() == 0
-                assert not receiver.has(range(3000)), "the stop came in the middle of the stream"
+                assert not receiver.has(range(total)), "the stop came in the middle of the stream"
                 worker.start()
-                await self.until(lambda: receiver.has(range(3000)))
+                await self.until(lambda: receiver.has(range(total)))
                 assert await worker.terminate() == 0
         assert not (repeats := receiver.duplicates()), (
             f"{repeats} messages came twice; does `finish` send the last acks?"
