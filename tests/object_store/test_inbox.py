@@ -6,9 +6,12 @@ from pathlib import Path
 import pyarrow
 import pytest
 
+from flowgen.api import Checking
+from flowgen.engine.unfolding import unfolder_of
 from flowgen.errors import PermanentError, TransientError
 from flowgen.observability import taps
 from flowgen.store.memory import MemoryBackend
+from flowgen.tasks.object_store.config import ObjectStoreConfig, ObjectStoreInboxConfig
 from tests.support.flows import eventually, flowgen, load, running
 
 RAGGED = "n,t\n1,a\n2,b\n3,c,d\n"
@@ -242,8 +245,81 @@ def test_lint_refuses_to_move_files_to_where_they_are(local):
 async def test_each_branch_gets_the_batches_and_a_tap_shows_one(local, when, taken):
     branch = {"probe": {"name": "branch", "depends_on": ["inbox"], **when}}
     async with running([*inbox(local, batch_size=1), branch]) as flow:
+        [(_, inlet)] = flow.runner.sources()
+        await eventually(lambda: unfolder_of(inlet))
         asyncio.get_running_loop().call_soon(local.put, "in/a.csv", csv([1, 2, 3]))
-        tapped = await taps.sample([inlet for _, inlet in flow.runner.sources()], 20)
+        tapped = await taps.sample([inlet], 20)
         await settled(flow, 1)
         assert numbers(flow) == [1, 2, 3] and [data[0]["n"] for data in flow["branch"].data] == taken
         assert tapped.data in flow["sink"].data
+
+
+async def test_a_file_that_is_read_again_adds_no_output_whatever_lies_between(local):
+    local.put("in/a.json", '{"n": 1}')
+    os.utime(Path("/", local.location.key, "in/a.json"), (10**9, 10**9))
+    tasks = inbox(
+        local,
+        {"validate": {"name": "valid", "schema": {"type": "object"}, "when": "event.data.n > 0", "rate_limit": "99/s"}},
+        {"script": {"name": "enrich", "code": "event.data.n + 1", "into": "next"}},
+        {"script": {"name": "reshape", "code": "[event.data]"}},
+        {"convert": {"name": "rows", "target_format": "arrow"}},
+    )
+    by_day = {"partition_keys": ["EventDate"]}
+    tasks[-1] = local.task("write", "out", name="sink", format="parquet", hive_partition_options=by_day)
+    for _ in range(2):
+        async with running(tasks) as flow:
+            await settled(flow, 1)
+    (name,) = local.files().keys() - {"in/a.json"}
+    assert name.startswith("out/year=2001/month=09/day=09/a.json-")
+
+
+async def test_files_that_wait_their_turn_do_not_use_up_their_ack_timeout(local):
+    gate = asyncio.Event()
+    tasks = inbox(local, batch_size=1, ack_timeout="1h", min_age="1ms")
+    tasks[-1]["probe"]["max_in_flight"] = 1
+    async with running(tasks) as flow:
+        flow["sink"].behave = lambda event: _after(gate)
+        for n in range(0, 60, 5):
+            local.put(f"in/{n}.csv", csv(range(n, n + 5)))
+        await eventually(lambda: flow["inbox"].backlog() == 12 and flow.stats("inbox").emitted > 4)
+        assert flow.stats("inbox").received == 4
+        gate.set()
+        await settled(flow, 12)
+        assert sorted(numbers(flow)) == list(range(60))
+
+
+async def test_a_looping_link_and_the_longest_name_hold_nothing_up(local):
+    local.put("in/a.csv", csv([1]))
+    local.put(f"in/{'b' * 251}.csv", RAGGED)
+    Path("/", local.location.key, "in/loop.csv").symlink_to("loop.csv")
+    async with running(inbox(local, on_success="delete", quarantine=f"{local.url}/bad")) as flow:
+        await settled(flow, 2)
+        assert numbers(flow) == [1]
+    moved, note = sorted(local.files())
+    assert moved.startswith("bad/bbb") and note == f"{moved}.error.json"
+
+
+async def test_the_one_file_that_a_path_names_may_leave(local):
+    local.put("in/a.csv", RAGGED)
+    async with running(inbox(local, path="in/a.csv")) as flow:
+        await eventually(lambda: "FilesLeftUnread" in problems(flow))
+        Path("/", local.location.key, "in/a.csv").unlink()
+        await eventually(lambda: not problems(flow))
+
+
+@pytest.mark.parametrize(
+    ("path", "out", "loops"),
+    [
+        ("in/**", "in/out", True),
+        ("in/**/*.csv", "in", True),
+        ("in", "in", True),
+        ("in/*.csv", "in/out", False),
+        ("in/*.json", "in", False),
+        ("in/**", "in/bad/copies", False),
+        ("in/**", "inner", False),
+    ],
+)
+def test_lint_warns_of_a_write_that_the_inbox_would_read(path, out, loops):
+    source = ObjectStoreInboxConfig(name="inbox", path=f"s3://b/{path}", quarantine="s3://b/in/bad")
+    write = ObjectStoreConfig(name="out", operation="write", path=f"s3://b/{out}", format="csv")
+    assert any("without end" in finding.message for finding in write.check(Checking(upstream=(source,)))) == loops

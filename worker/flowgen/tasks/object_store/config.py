@@ -12,6 +12,7 @@ from flowgen.settings import PER_EVENT, POSITIVE, Duration, OptionalDuration, Se
 from flowgen.tasks.object_store import client_options, locations
 from flowgen.tasks.object_store.format_options import READ_OPTIONS, XLSX_IS_ONLY_READ, FormatOptions
 
+INBOX_TIMESTAMP = "inbox_timestamp"  # a key of meta
 TIME_PARTITIONS = {"EventDate": "year=%Y/month=%m/day=%d", "EventHour": "hour=%H"}
 _ONLY_FOR = {
     "read": (
@@ -128,6 +129,16 @@ class ObjectStoreConfig(ReadOptions, _Operation):
         if self.operation == "write" and self.format == "xlsx":
             yield Finding(XLSX_IS_ONLY_READ, ("format",))
         yield from check_schema(self.row_schema, checking, as_table=self.format not in ("auto", "avro"))
+        if self.operation == "write" and self.path and not self.file_name:
+            yield from self._loop_problems(self.path.rstrip("/"), checking)
+
+    def _loop_problems(self, folder: str, checking: Checking) -> Iterator[Finding]:
+        packing = ".packed" if self.compression not in (None, "none") and self.format not in ("parquet", "avro") else ""
+        sample = f"{folder}/{'key=value/' * len(self.partition_keys)}id.{self.format}{packing}"
+        for inbox in checking.upstream:
+            if isinstance(inbox, ObjectStoreInboxConfig) and inbox.would_read(sample):
+                message = f"'{inbox.name}' would read these files as new ones, without end; write outside its `path`"
+                yield Finding(message, ("path",), warning=True)
 
 
 class _Inbox(RedeliveringConfig):
@@ -160,6 +171,13 @@ class ObjectStoreInboxConfig(ReadOptions, _Inbox):
         if isinstance(self.on_success, MoveTo):
             folders["on_success",] = self.on_success.move_to
         return folders
+
+    def would_read(self, url: str) -> bool:
+        """Judged by the text alone, with `*` and `**` as the only wildcards."""
+        glob = self.path if "*" in self.path else f"{self.path.rstrip('/')}/*"
+        pattern = re.escape(glob).replace(r"\*\*/", "(.*/)?").replace(r"\*\*", ".*").replace(r"\*", "[^/]*")
+        skipped = tuple(f"{folder.rstrip('/')}/" for folder in self.own_folders().values())
+        return bool(re.fullmatch(pattern, url)) and not url.startswith(skipped)
 
     def check(self, checking: Checking) -> Iterator[Finding]:
         yield from _url_problems({("path",): self.path, **self.own_folders()})

@@ -15,7 +15,7 @@ from flowgen.errors import FlowgenError, PermanentError, TransientError, describ
 from flowgen.events.event import Event, Failure
 from flowgen.events.payloads import Arrow, Json, Payload
 from flowgen.tasks.object_store import hive_folders
-from flowgen.tasks.object_store.config import ObjectStoreInboxConfig
+from flowgen.tasks.object_store.config import INBOX_TIMESTAMP, ObjectStoreInboxConfig
 from flowgen.tasks.object_store.faults import Unreadable
 from flowgen.tasks.object_store.file_reader import FileReader
 from flowgen.tasks.object_store.inbox_folder import InboxFolder
@@ -73,6 +73,7 @@ class ObjectStoreInbox(Source[ObjectStoreInboxConfig]):
         self._ledger = Ledger(context)
         self._new: deque[_File] = deque()
         self._taken: dict[str, _File] = {}
+        self._being_read: set[_File] = set()  # from a delivery until its last batch has been taken
         self._failed: set[_File] = set()  # they wait for their next delivery
         self._due: deque[_File] = deque()
         self._ended: set[str] = set()  # since the last listing began, which may still show them
@@ -131,6 +132,7 @@ class ObjectStoreInbox(Source[ObjectStoreInboxConfig]):
 
     def ack(self, key: tuple[str, str]) -> None:
         file, config = self._taken[key[1]], self.config
+        self._close(file)
         file.content = None
         if (reading := file.reading) is None:
             self._end(file, Mark.GIVEN_UP)
@@ -143,14 +145,15 @@ class ObjectStoreInbox(Source[ObjectStoreInboxConfig]):
             self._end(file, Mark.READ) if config.on_success == "keep" else self._tidy_soon(file)
 
     def retry(self, key: tuple[str, str], delay: float) -> None:
-        file = self._taken[key[1]]
+        self._close(file := self._taken[key[1]])
         if len(self._failed) >= _MOST_SMALL_FILES_KEPT:
             file.content = None
         self._failed.add(file)
         file.timer = asyncio.get_running_loop().call_later(delay, self._fall_due, file)
 
     def drop(self, key: tuple[str, str]) -> None:
-        self._end(self._taken[key[1]], Mark.GIVEN_UP)
+        self._close(file := self._taken[key[1]])
+        self._end(file, Mark.GIVEN_UP)
 
     async def unfold(self, letter: Event) -> AsyncGenerator[Event, None]:
         """Replays a dead letter: reads the file that it names, and leaves it where it is."""
@@ -175,7 +178,7 @@ class ObjectStoreInbox(Source[ObjectStoreInboxConfig]):
             self._ended.clear()
             began = monotonic()
             try:
-                listed = await self._blocking(self._folder.files, bool(self._ledger))
+                listed = await self._blocking(self._folder.files, len(self._ledger))
             except PermanentError as error:  # such as a bucket that is gone, which a restart would not cure
                 raise TransientError(str(error)) from None
             self._sort_out(listed, min_age)
@@ -231,7 +234,10 @@ class ObjectStoreInbox(Source[ObjectStoreInboxConfig]):
         while True:
             await inlet.wait_for_room()
             self._wake.clear()
-            if self._due:
+            # A file that waited behind others would use up its `ack_timeout` there, and time out half read.
+            if self.config.ack_timeout is not None and len(self._being_read) >= _FILES_AT_ONCE:
+                await self._wake.wait()
+            elif self._due:
                 self._failed.remove(file := self._due.popleft())
                 self._submit(file, inlet, queue)
             elif not self._new or (inlet.window == 1 and self._failed):
@@ -267,7 +273,9 @@ class ObjectStoreInbox(Source[ObjectStoreInboxConfig]):
         entry, url = file.entry, printable(str(file.entry.location))
         file.reading, file.deliveries = None, file.deliveries + 1
         self._submitted += 1
-        meta: dict[str, Any] = {"file": printable(entry.location.key)}
+        self._being_read.add(file)
+        timestamp = round(entry.modified.timestamp() * 1_000_000)
+        meta: dict[str, Any] = {"file": printable(entry.location.key), INBOX_TIMESTAMP: timestamp}
         if (payload := file.content) is None:
             payload, meta[FOLDED] = Json({"url": url, "version": file.version, "size": entry.size}), True
         queue.submit(
@@ -275,11 +283,15 @@ class ObjectStoreInbox(Source[ObjectStoreInboxConfig]):
             payload,
             id=file.batch_id(1),
             meta=meta,
-            timestamp=round(entry.modified.timestamp() * 1_000_000),
+            timestamp=timestamp,
             size=min(entry.size, _MOST_COUNTED_BYTES),
             # An earlier worker may have crashed on one of the first files.
             deliveries=None if self._submitted <= inlet.window and file.deliveries == 1 else file.deliveries,
         )
+
+    def _close(self, file: _File) -> None:
+        self._being_read.discard(file)
+        self._wake.set()
 
     def _fall_due(self, file: _File) -> None:
         self._due.append(file)
@@ -295,6 +307,7 @@ class ObjectStoreInbox(Source[ObjectStoreInboxConfig]):
         if message.meta.get(FOLDED) is not True:
             reading.rows = _rows_in(message.payload)
             yield message
+            self._close(file)
             return
         first, count = None, 0
         try:
@@ -314,6 +327,8 @@ class ObjectStoreInbox(Source[ObjectStoreInboxConfig]):
                 self.context.log_failure(text, printable(str(error)), WARNING, rows_emitted=reading.rows)
         else:
             file.content = first
+        if file.reading is reading:  # or else it has timed out, and is in its next delivery
+            self._close(file)
 
     async def _batches(self, message: Event, file: _File) -> AsyncGenerator[Event, None]:
         entry, number = file.entry, 0

@@ -1,6 +1,7 @@
 """An inbox's folder: which files are in it, and how they leave. Everything here blocks."""
 
 import datetime
+import os
 from pathlib import Path
 
 from flowgen.errors import PermanentError, TransientError
@@ -10,6 +11,9 @@ from flowgen.tasks.object_store.config import MoveTo, ObjectStoreInboxConfig
 from flowgen.tasks.object_store.locations import Location, Urls
 from flowgen.tasks.object_store.stores.interface import Entry
 from flowgen.tasks.object_store.stores.pool import Stores
+
+_NOTE = ".error.json"
+_LONGEST_LOCAL_NAME = 255
 
 
 class InboxFolder:
@@ -27,15 +31,19 @@ class InboxFolder:
         for location in (self.glob, *self._own):
             self._stores.of(location).reach(location)
 
-    def files(self, expects_some: bool) -> dict[str, Entry]:
+    def files(self, remembered: int) -> dict[str, Entry]:
         """By version, oldest first."""
         glob, store = self.glob, self._stores.of(self.glob)
         entries = store.find(glob)
         if not entries and glob.pattern is None and (entry := store.stat(glob)):
             entries = [entry]
         # To take a volume that is not mounted for an empty folder would forget every file.
-        if not entries and expects_some and glob.system == "file" and not Path("/", self._base.key).exists():
-            raise TransientError(f"the folder {self._base} is missing")
+        if not entries and remembered and glob.system == "file":
+            folder = Path("/", self._base.key)
+            if remembered == 1 and glob.pattern is None and folder.suffix:  # `path` names one file, which may leave
+                folder = folder.parent
+            if not folder.exists():
+                raise TransientError(f"the folder file://{folder} is missing")
         inner = tuple(f"{folder.key}/" for folder in self._own if folder.is_in(self._base))
         entries.sort(key=lambda entry: entry.modified)
         return {
@@ -66,22 +74,24 @@ class InboxFolder:
         assert self._config.quarantine
         if not self.is_unchanged(entry):
             return
-        target = self._place_for(entry, self._config.quarantine)
+        target = self._place_for(entry, self._config.quarantine, len(_NOTE))
         note = {
             "file": locations.printable(str(entry.location)),
             "error": error,
             "rows_emitted": rows,
             "failed_at": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds").replace("+00:00", "Z"),
         }
-        self._stores.of(target).put(target.with_key(f"{target.key}.error.json"), json_codec.dumps(note), True)
+        self._stores.of(target).put(target.with_key(target.key + _NOTE), json_codec.dumps(note), True)
         moving.move(self._stores, entry, target)
 
-    def _place_for(self, entry: Entry, url: str) -> Location:
+    def _place_for(self, entry: Entry, url: str, spare_bytes: int = 0) -> Location:
         """Its path below the inbox's folder is kept. Where a different file has that name, its version is added."""
         folder, file = locations.parse(url), entry.location
         path = file.key[len(self._base.key) :].lstrip("/") or file.name
         stem, dot, extensions = file.name.partition(".")
         for name in (file.name, f"{stem}-{entry.version()}{dot}{extensions}"):
+            if folder.system == "file" and len(os.fsencode(name)) + spare_bytes > _LONGEST_LOCAL_NAME:
+                name = f"{locations.stem_of(file)}-{entry.version()}{Path(file.name).suffix[:10]}"
             target = folder.with_key(f"{folder.key}/{path.removesuffix(file.name)}{name}".lstrip("/"))
             there = self._stores.of(target).stat(target)
             if there is None or moving.are_equal(self._stores, entry, there):

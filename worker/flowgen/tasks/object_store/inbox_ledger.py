@@ -36,8 +36,8 @@ class Ledger:
         self._changed: set[int] = set()
         self._room = 0
 
-    def __bool__(self) -> bool:
-        return any(self._parts)
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))
 
     async def open(self, inlet: Inlet) -> None:
         """In each new term as leader it takes in what other leaders have stored."""

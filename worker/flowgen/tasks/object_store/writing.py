@@ -15,6 +15,7 @@ from flowgen.events.event import Event
 from flowgen.events.payloads import Json
 from flowgen.events.templates import Template
 from flowgen.tasks.object_store import formats, partitions
+from flowgen.tasks.object_store.config import INBOX_TIMESTAMP
 from flowgen.tasks.object_store.drift import Drift
 from flowgen.tasks.object_store.locations import Location
 from flowgen.tasks.object_store.operation import Operation
@@ -57,7 +58,7 @@ class Write(Operation):
         options, schema, keys = self.config, self.schema, self.config.partition_keys
         files, folder = {}, ""
         try:
-            parts = partitions.split(event.payload, keys, event.timestamp, schema)
+            parts = partitions.split(event.payload, keys, _time_of(event), schema)
             if partitions.columns_among(keys):
                 schema = None  # it has been applied
                 if options.format == "auto":
@@ -107,3 +108,9 @@ class Write(Operation):
             if there and there.size == len(content) and same_content(store.open(there), io.BytesIO(content)):
                 return there.e_tag
         raise Exists(f"{location} exists")
+
+
+def _time_of(event: Event) -> int:
+    """A batch of an inbox must land in the same partition each time, though a script gives it a new timestamp."""
+    of_file = event.meta.get(INBOX_TIMESTAMP)
+    return of_file if event.id and type(of_file) is int else event.timestamp

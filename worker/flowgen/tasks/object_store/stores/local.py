@@ -16,6 +16,7 @@ from flowgen.tasks.object_store.locations import Location
 from flowgen.tasks.object_store.stores.interface import Entry, Exists, Store
 
 _DRAFT = ".flowgen-draft-"
+_NO_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)  # it has just left, or is a link that leads nowhere
 _LASTING = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP, errno.EROFS)
 
 
@@ -39,12 +40,14 @@ class LocalStore(Store):
 
     def _listed(self, item: os.DirEntry[str], location: Location) -> Entry | None:
         # Its folder has been checked, so only a link can lead out. The check costs far more than the listing.
-        if item.is_symlink():
-            return None if _escapes(location) else self.stat(location)
+        if item.is_symlink() and _escapes(location):
+            return None
         try:
             return _entry(location, item.stat())
-        except FileNotFoundError:
-            return None
+        except OSError as error:
+            if error.errno in _NO_FILE:
+                return None
+            raise
 
     def open(self, entry: Entry) -> BinaryIO:
         with _explained(entry.location):
