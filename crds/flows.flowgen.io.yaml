@@ -603,6 +603,83 @@ spec:
                           - name
                           - code
                           description: Runs a Rhai script to transform, filter, enrich or route events.
+                        python:
+                          type: object
+                          properties:
+                            name:
+                              type: string
+                              pattern: ^[A-Za-z0-9_-]+$
+                              maxLength: 63
+                              description: Unique within the flow.
+                            depends_on:
+                              type: array
+                              items:
+                                type: string
+                                pattern: ^[A-Za-z0-9_-]+$
+                                maxLength: 63
+                              maxItems: 32
+                              description: Earlier tasks to receive from, instead of the previous one.
+                            retry:
+                              type: object
+                              properties:
+                                max_attempts:
+                                  x-kubernetes-int-or-string: true
+                                  minimum: 1
+                                  pattern: ^(unlimited|none)$
+                                  description: Attempts in all, the first included, or `unlimited`.
+                                initial_backoff:
+                                  type: string
+                                  description: The first wait. Each later one doubles, ±50%.
+                                max_backoff:
+                                  type: string
+                                  description: The longest wait, at most 5 minutes.
+                              description: Replaces the app's retry settings for this task.
+                            max_in_flight:
+                              type: integer
+                              minimum: 1
+                              maximum: 1000000
+                              description: Events handled at a time; 1 keeps their order.
+                            when:
+                              type: string
+                              minLength: 1
+                              description: Take only events for which this Rhai is true, or `otherwise`.
+                            into:
+                              type: string
+                              minLength: 1
+                              description: Pass on the input, with the result under this key.
+                            rate_limit:
+                              type: string
+                              description: The most attempts in each worker, such as 10/s.
+                            order_by:
+                              type: string
+                              minLength: 1
+                              description: Events with equal values of this keep their order.
+                            code:
+                              x-kubernetes-preserve-unknown-fields: true
+                              description: Code that defines `process`, or the resource that holds it.
+                            function:
+                              type: string
+                              description: Or an installed function, as package.module:name.
+                            params:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              description: What `setup` is called with.
+                            run_in:
+                              type: string
+                              enum:
+                              - thread
+                              - loop
+                              - process
+                              description: '`loop` suits quick functions, and `process` CPU-bound ones.'
+                            timeout:
+                              type: string
+                              description: The longest wait for a result, or a generator's next value.
+                            handles_failed:
+                              x-kubernetes-preserve-unknown-fields: true
+                              description: Whether it runs on failed events, or only on `permanent` ones.
+                          required:
+                          - name
+                          description: Calls your own Python function for each event.
                         http_endpoint:
                           type: object
                           properties:
@@ -4528,8 +4605,8 @@ spec:
                           description: Merges one or two Salesforce records into another.
                       x-kubernetes-validations:
                       - rule: '[has(self.generate), has(self.iterate), has(self.buffer), has(self.convert), has(self.log),
-                          has(self.validate), has(self.script), has(self.http_endpoint), has(self.http_request), has(self.kafka_subscribe),
-                          has(self.kafka_produce), has(self.nats_jetstream_subscriber), has(self.nats_jetstream_publisher),
+                          has(self.validate), has(self.script), has(self.python), has(self.http_endpoint), has(self.http_request),
+                          has(self.kafka_subscribe), has(self.kafka_produce), has(self.nats_jetstream_subscriber), has(self.nats_jetstream_publisher),
                           has(self.nats_kv_store), has(self.git_sync), has(self.oci_sync), has(self.mongodb_collection), has(self.mongodb_change_stream),
                           has(self.mssql_query), has(self.object_store), has(self.object_store_inbox), has(self.gcp_bigquery_query),
                           has(self.gcp_bigquery_job), has(self.gcp_bigquery_storage_read), has(self.gcp_bigquery_storage_write),
@@ -4545,9 +4622,9 @@ spec:
                     x-kubernetes-validations:
                     - rule: 'size([self.map(t, has(t.generate) ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer)
                         ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name
-                        : has(t.script) ? t.script.name : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request)
-                        ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name
-                        : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
+                        : has(t.script) ? t.script.name : has(t.python) ? t.python.name : has(t.http_endpoint) ? t.http_endpoint.name
+                        : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce)
+                        ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
                         ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
                         ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
                         : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
@@ -4568,29 +4645,30 @@ spec:
                       messageExpression: '''there is more than one task named "%s"''.format([[self.map(t, has(t.generate)
                         ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
                         ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name
-                        : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe)
-                        ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber)
-                        ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name
-                        : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync)
-                        ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name : has(t.mongodb_change_stream)
-                        ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
-                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
-                        : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
-                        : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
-                        : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
-                        ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
-                        : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
-                        ? t.salesforce_pubsubapi_publisher.name : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name
-                        : has(t.salesforce_restapi_composite) ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query)
-                        ? t.salesforce_restapi_query.name : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name
-                        : has(t.salesforce_bulkapi_query_job) ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi)
-                        ? t.salesforce_toolingapi.name : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name
-                        : '''')].map(n, n.filter(a, a != '''' && n.indexOf(a) != n.lastIndexOf(a)))[0][0]])'
-                    - rule: 'size([self.map(t, has(t.generate) ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer)
-                        ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name
-                        : has(t.script) ? t.script.name : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request)
+                        : has(t.python) ? t.python.name : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request)
                         ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name
                         : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
+                        ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
+                        ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
+                        : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
+                        : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
+                        : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
+                        : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
+                        ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
+                        ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool) ? t.mcp_tool.name :
+                        has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name : has(t.salesforce_pubsubapi_subscriber)
+                        ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher) ? t.salesforce_pubsubapi_publisher.name
+                        : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name : has(t.salesforce_restapi_composite)
+                        ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
+                        : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
+                        ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
+                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : '''')].map(n, n.filter(a, a
+                        != '''' && n.indexOf(a) != n.lastIndexOf(a)))[0][0]])'
+                    - rule: 'size([self.map(t, has(t.generate) ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer)
+                        ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name
+                        : has(t.script) ? t.script.name : has(t.python) ? t.python.name : has(t.http_endpoint) ? t.http_endpoint.name
+                        : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce)
+                        ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
                         ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
                         ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
                         : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
@@ -4608,29 +4686,30 @@ spec:
                         : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : '''')].map(n, [n.join('','')
                         + '',''].map(all, self.map(t, [all.split('','', n.indexOf(has(t.generate) ? t.generate.name : has(t.iterate)
                         ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ?
-                        t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name : has(t.http_endpoint)
-                        ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name
-                        : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name
-                        : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name
-                        : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection)
-                        ? t.mongodb_collection.name : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query)
-                        ? t.mssql_query.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
-                        : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
-                        : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
-                        ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
-                        ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool) ? t.mcp_tool.name :
-                        has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name : has(t.salesforce_pubsubapi_subscriber)
-                        ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher) ? t.salesforce_pubsubapi_publisher.name
-                        : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name : has(t.salesforce_restapi_composite)
-                        ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
-                        : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
-                        ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
-                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : '''') + 1)].map(earlier, (has(t.generate)
-                        && has(t.generate.depends_on) ? t.generate.depends_on : has(t.iterate) && has(t.iterate.depends_on)
-                        ? t.iterate.depends_on : has(t.buffer) && has(t.buffer.depends_on) ? t.buffer.depends_on : has(t.convert)
-                        && has(t.convert.depends_on) ? t.convert.depends_on : has(t.log) && has(t.log.depends_on) ? t.log.depends_on
-                        : has(t.validate) && has(t.validate.depends_on) ? t.validate.depends_on : has(t.script) && has(t.script.depends_on)
-                        ? t.script.depends_on : has(t.http_endpoint) && has(t.http_endpoint.depends_on) ? t.http_endpoint.depends_on
+                        t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name : has(t.python) ? t.python.name
+                        : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe)
+                        ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber)
+                        ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name
+                        : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync)
+                        ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name : has(t.mongodb_change_stream)
+                        ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
+                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
+                        : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
+                        : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
+                        : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
+                        ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
+                        : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
+                        ? t.salesforce_pubsubapi_publisher.name : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name
+                        : has(t.salesforce_restapi_composite) ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query)
+                        ? t.salesforce_restapi_query.name : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name
+                        : has(t.salesforce_bulkapi_query_job) ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi)
+                        ? t.salesforce_toolingapi.name : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name
+                        : '''') + 1)].map(earlier, (has(t.generate) && has(t.generate.depends_on) ? t.generate.depends_on
+                        : has(t.iterate) && has(t.iterate.depends_on) ? t.iterate.depends_on : has(t.buffer) && has(t.buffer.depends_on)
+                        ? t.buffer.depends_on : has(t.convert) && has(t.convert.depends_on) ? t.convert.depends_on : has(t.log)
+                        && has(t.log.depends_on) ? t.log.depends_on : has(t.validate) && has(t.validate.depends_on) ? t.validate.depends_on
+                        : has(t.script) && has(t.script.depends_on) ? t.script.depends_on : has(t.python) && has(t.python.depends_on)
+                        ? t.python.depends_on : has(t.http_endpoint) && has(t.http_endpoint.depends_on) ? t.http_endpoint.depends_on
                         : has(t.http_request) && has(t.http_request.depends_on) ? t.http_request.depends_on : has(t.kafka_subscribe)
                         && has(t.kafka_subscribe.depends_on) ? t.kafka_subscribe.depends_on : has(t.kafka_produce) && has(t.kafka_produce.depends_on)
                         ? t.kafka_produce.depends_on : has(t.nats_jetstream_subscriber) && has(t.nats_jetstream_subscriber.depends_on)
@@ -4665,26 +4744,27 @@ spec:
                       messageExpression: '''depends_on names "%s", which is not an earlier task''.format([[self.map(t, has(t.generate)
                         ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
                         ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name
-                        : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe)
-                        ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber)
-                        ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name
-                        : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync)
-                        ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name : has(t.mongodb_change_stream)
-                        ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
-                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
-                        : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
-                        : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
-                        : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
-                        ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
-                        : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
-                        ? t.salesforce_pubsubapi_publisher.name : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name
-                        : has(t.salesforce_restapi_composite) ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query)
-                        ? t.salesforce_restapi_query.name : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name
-                        : has(t.salesforce_bulkapi_query_job) ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi)
-                        ? t.salesforce_toolingapi.name : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name
-                        : '''')].map(n, [n.join('','') + '',''].map(all, self.map(t, [all.split('','', n.indexOf(has(t.generate)
-                        ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
-                        ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name
+                        : has(t.python) ? t.python.name : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request)
+                        ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name
+                        : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
+                        ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
+                        ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
+                        : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
+                        : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
+                        : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
+                        : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
+                        ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
+                        ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool) ? t.mcp_tool.name :
+                        has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name : has(t.salesforce_pubsubapi_subscriber)
+                        ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher) ? t.salesforce_pubsubapi_publisher.name
+                        : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name : has(t.salesforce_restapi_composite)
+                        ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
+                        : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
+                        ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
+                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : '''')].map(n, [n.join('','')
+                        + '',''].map(all, self.map(t, [all.split('','', n.indexOf(has(t.generate) ? t.generate.name : has(t.iterate)
+                        ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ?
+                        t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name : has(t.python) ? t.python.name
                         : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe)
                         ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber)
                         ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name
@@ -4706,19 +4786,20 @@ spec:
                         : has(t.iterate) && has(t.iterate.depends_on) ? t.iterate.depends_on : has(t.buffer) && has(t.buffer.depends_on)
                         ? t.buffer.depends_on : has(t.convert) && has(t.convert.depends_on) ? t.convert.depends_on : has(t.log)
                         && has(t.log.depends_on) ? t.log.depends_on : has(t.validate) && has(t.validate.depends_on) ? t.validate.depends_on
-                        : has(t.script) && has(t.script.depends_on) ? t.script.depends_on : has(t.http_endpoint) && has(t.http_endpoint.depends_on)
-                        ? t.http_endpoint.depends_on : has(t.http_request) && has(t.http_request.depends_on) ? t.http_request.depends_on
-                        : has(t.kafka_subscribe) && has(t.kafka_subscribe.depends_on) ? t.kafka_subscribe.depends_on : has(t.kafka_produce)
-                        && has(t.kafka_produce.depends_on) ? t.kafka_produce.depends_on : has(t.nats_jetstream_subscriber)
-                        && has(t.nats_jetstream_subscriber.depends_on) ? t.nats_jetstream_subscriber.depends_on : has(t.nats_jetstream_publisher)
-                        && has(t.nats_jetstream_publisher.depends_on) ? t.nats_jetstream_publisher.depends_on : has(t.nats_kv_store)
-                        && has(t.nats_kv_store.depends_on) ? t.nats_kv_store.depends_on : has(t.git_sync) && has(t.git_sync.depends_on)
-                        ? t.git_sync.depends_on : has(t.oci_sync) && has(t.oci_sync.depends_on) ? t.oci_sync.depends_on :
-                        has(t.mongodb_collection) && has(t.mongodb_collection.depends_on) ? t.mongodb_collection.depends_on
-                        : has(t.mongodb_change_stream) && has(t.mongodb_change_stream.depends_on) ? t.mongodb_change_stream.depends_on
-                        : has(t.mssql_query) && has(t.mssql_query.depends_on) ? t.mssql_query.depends_on : has(t.object_store)
-                        && has(t.object_store.depends_on) ? t.object_store.depends_on : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on)
-                        ? t.object_store_inbox.depends_on : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on)
+                        : has(t.script) && has(t.script.depends_on) ? t.script.depends_on : has(t.python) && has(t.python.depends_on)
+                        ? t.python.depends_on : has(t.http_endpoint) && has(t.http_endpoint.depends_on) ? t.http_endpoint.depends_on
+                        : has(t.http_request) && has(t.http_request.depends_on) ? t.http_request.depends_on : has(t.kafka_subscribe)
+                        && has(t.kafka_subscribe.depends_on) ? t.kafka_subscribe.depends_on : has(t.kafka_produce) && has(t.kafka_produce.depends_on)
+                        ? t.kafka_produce.depends_on : has(t.nats_jetstream_subscriber) && has(t.nats_jetstream_subscriber.depends_on)
+                        ? t.nats_jetstream_subscriber.depends_on : has(t.nats_jetstream_publisher) && has(t.nats_jetstream_publisher.depends_on)
+                        ? t.nats_jetstream_publisher.depends_on : has(t.nats_kv_store) && has(t.nats_kv_store.depends_on)
+                        ? t.nats_kv_store.depends_on : has(t.git_sync) && has(t.git_sync.depends_on) ? t.git_sync.depends_on
+                        : has(t.oci_sync) && has(t.oci_sync.depends_on) ? t.oci_sync.depends_on : has(t.mongodb_collection)
+                        && has(t.mongodb_collection.depends_on) ? t.mongodb_collection.depends_on : has(t.mongodb_change_stream)
+                        && has(t.mongodb_change_stream.depends_on) ? t.mongodb_change_stream.depends_on : has(t.mssql_query)
+                        && has(t.mssql_query.depends_on) ? t.mssql_query.depends_on : has(t.object_store) && has(t.object_store.depends_on)
+                        ? t.object_store.depends_on : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on) ?
+                        t.object_store_inbox.depends_on : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on)
                         ? t.gcp_bigquery_query.depends_on : has(t.gcp_bigquery_job) && has(t.gcp_bigquery_job.depends_on)
                         ? t.gcp_bigquery_job.depends_on : has(t.gcp_bigquery_storage_read) && has(t.gcp_bigquery_storage_read.depends_on)
                         ? t.gcp_bigquery_storage_read.depends_on : has(t.gcp_bigquery_storage_write) && has(t.gcp_bigquery_storage_write.depends_on)
@@ -4807,6 +4888,9 @@ spec:
                             pattern: ^[A-Za-z0-9_-]+$
                             maxLength: 200
                             description: The bucket's name.
+                          allow_python:
+                            type: boolean
+                            description: Run Python code and plugins that come from NATS, as flows or as resources.
                         description: A NATS bucket to read as well; a file wins a clash.
                     description: Where `flowgen --config` finds its flows.
                   resources:

@@ -13,7 +13,7 @@ import asyncio, resource, threading, psutil, pytest
 from flowgen._rhai import Program
 from flowgen.errors import is_shortage
 from flowgen.tasks.script.config import Limits
-from flowgen.tasks.script.threads import Threads
+from flowgen.api import Threads
 
 def leave(mib):
     limit = resource.RLIM_INFINITY if mib is None else psutil.Process().memory_info().vms + mib * 2**20

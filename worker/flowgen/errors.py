@@ -4,6 +4,7 @@ import difflib
 import errno
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 _SHORTAGES = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOSPC)
 _MOST_CAUSES = 16
@@ -17,6 +18,7 @@ class FlowgenError(Exception):
 
     status: int | None = None
     meta: Mapping[str, object] = {}  # added to the meta of the event that it fails
+    trace: str | None = None  # a traceback of the user's own code, which is logged with the failure
 
     def __init__(self, *args: object, status: int | None = None) -> None:
         super().__init__(*args)
@@ -80,6 +82,13 @@ def describe(error: BaseException) -> str:
     if isinstance(error, FlowgenError):
         return str(error)
     return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def traceback_fields(error: BaseException | None) -> dict[str, Any]:
+    """For the error's log line. One that its message explains has no traceback, unless it is of the user's code."""
+    if isinstance(error, FlowgenError):
+        return {"exception": error.trace} if error.trace else {"exc_info": None}
+    return {"exc_info": error}
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -3,6 +3,9 @@
 docs/adding-a-task.md shows how it is used.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from flowgen.api.callers import Caller, Progress, User
 from flowgen.api.config import (
     Checking,
@@ -40,6 +43,13 @@ from flowgen.settings import (
     required,
 )
 
+if TYPE_CHECKING:
+    from flowgen.api.cache import CacheSession
+    from flowgen.api.threads import Threads
+
+# Most flows need neither, so a worker loads them on first use.
+_ON_FIRST_USE = {"CacheSession": "cache", "Threads": "threads"}
+
 __all__ = [
     "CANNOT_CONNECT",
     "FOLDED",
@@ -51,6 +61,7 @@ __all__ = [
     "Avro",
     "Batcher",
     "Bytes",
+    "CacheSession",
     "Caller",
     "Checking",
     "Config",
@@ -94,6 +105,7 @@ __all__ = [
     "Templated",
     "Text",
     "TextOrResource",
+    "Threads",
     "TransientError",
     "User",
     "Watermark",
@@ -104,3 +116,9 @@ __all__ = [
     "option",
     "required",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)

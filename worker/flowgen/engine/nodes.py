@@ -15,7 +15,7 @@ from flowgen.api.task import Task
 from flowgen.engine.acks import Ack, failure_of
 from flowgen.engine.preloading import Preloader, Sender
 from flowgen.engine.supervisor import Supervisor
-from flowgen.errors import FlowgenError, InvalidData
+from flowgen.errors import FlowgenError, InvalidData, traceback_fields
 from flowgen.events import templates
 from flowgen.events.event import Event, Failure
 from flowgen.events.payloads import Json
@@ -207,7 +207,7 @@ class Node(Outlet, ABC):
             failure.message,
             attempts=attempts,
             correlation_id=event.meta.get("correlation_id"),
-            exc_info=None if isinstance(error, FlowgenError | OSError) else error,
+            **traceback_fields(None if isinstance(error, OSError) else error),
         )
         event.ack.fail(failure)
 

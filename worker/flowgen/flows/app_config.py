@@ -13,7 +13,7 @@ from flowgen.serving.config import (
     ServerSettings,
 )
 from flowgen.settings import Duration, Renamed, Settings, option
-from flowgen.store.config import CacheSettings, FilesSettings
+from flowgen.store.config import CacheSettings, FilesSettings, FlowFilesSettings
 
 # These keys may differ among the Flows that one worker runs.
 PER_FLOW_KEYS = ("retry", "script_returns", "shutdown_timeout")
@@ -30,7 +30,7 @@ class AppConfig(Settings):
 
     renamed = dict.fromkeys(("event_buffer_size", "web", "ai_budget"), Renamed())
 
-    flows: FilesSettings = option({}, "Where `flowgen --config` finds its flows.")
+    flows: FlowFilesSettings = option({}, "Where `flowgen --config` finds its flows.")
     resources: FilesSettings = option({}, "Where resources come from.")
     credentials: CredentialsSettings = option({}, "Where credentials files are.")
     cache: CacheSettings = option({}, "Where cursors, leases and `ctx.cache` are kept.")

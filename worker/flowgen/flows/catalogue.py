@@ -64,6 +64,7 @@ TASK_TYPES = {
         TaskType("log", "core.log:Log"),
         TaskType("validate", "validate.task:Validate"),
         TaskType("script", "script.script:Script"),
+        TaskType("python", "python.task:Python"),
         TaskType("http_endpoint", "http.endpoint:HttpEndpoint"),
         TaskType("http_request", "http.request:HttpRequest"),
         TaskType("kafka_subscribe", "kafka.subscribe:KafkaSubscribe", extra="kafka"),

@@ -68,6 +68,7 @@ class Loader:
         self._env = env
         self._stored_resources: Mapping[str, bytes] | None = None  # None: NATS has not been read
         self._not_in_folder: set[str] = set()
+        self._is_from_nats = False
         self._from_manifests: dict[str, Any] = {}
         self._config = Document({})
         self._config_file = config or Path("the environment")
@@ -135,7 +136,7 @@ class Loader:
         self, key: str, identity: str, content: bytes, resources: Mapping[str, bytes]
     ) -> tuple[LoadedFlow | None, set[str]]:
         """A flow from NATS if it is sound, and the keys that it looked for among the `resources` from there."""
-        self._stored_resources, self._not_in_folder = resources, set()
+        self._stored_resources, self._not_in_folder, self._is_from_nats = resources, set(), True
         try:
             documents = parse_documents(content)
         except UnreadableFile as error:
@@ -232,6 +233,17 @@ class Loader:
         return findings
 
     def _check(self, raw: Any, app: AppConfig, bundled: dict[str, str]) -> CheckedFlow:
+        if app.flows.allows_python or not (app.resources.stored or self._is_from_nats):
+            return self._check_with_resources(raw, app, bundled)
+        from flowgen.flows.trust import refused_resources, refused_tasks
+
+        if self._is_from_nats and (refusals := list(refused_tasks(raw))):
+            return CheckedFlow(raw, problems=refusals)
+        checked = self._check_with_resources(raw, app, bundled)
+        checked.problems += refused_resources(raw, self._not_in_folder if app.resources.stored else ())
+        return checked
+
+    def _check_with_resources(self, raw: Any, app: AppConfig, bundled: dict[str, str]) -> CheckedFlow:
         local = self._resource_reader(bundled)
         if not app.resources.stored:
             checked = check_flow(raw, app, local, self._env)

@@ -1,5 +1,6 @@
 """Logs go to standard error: readable on a terminal, JSON lines otherwise."""
 
+import contextvars
 import datetime
 import logging
 import os
@@ -52,7 +53,8 @@ class _Writer:
 
     def msg(self, line: str) -> None:
         try:
-            sys.stderr.write(line + "\n")
+            # In a new context, since what is written in that of a `python` task is made a log line in turn.
+            contextvars.Context().run(sys.stderr.write, line + "\n")
         except BrokenPipeError:
             signal.raise_signal(signal.SIGTERM)  # the reader has gone, as with `| head`
         except OSError:

@@ -10,7 +10,7 @@ from typing import Any
 import structlog
 
 from flowgen.api.retry import reconnect_wait
-from flowgen.errors import FlowgenError, TransientError, describe
+from flowgen.errors import TransientError, describe, traceback_fields
 from flowgen.flows.loading import LoadedFlow, Loader
 from flowgen.observability.notices import Notice
 from flowgen.runtime.waiting import cancel_all, first_of
@@ -176,8 +176,9 @@ class StoredFlows:
                 await self._run_flow(flow, identity if taken else flow.name, slot.changed)
                 last_good = flow
             except Exception as error:
-                trace = None if isinstance(error, FlowgenError) else error
-                self._log.error("The flow cannot start", flow=identity, error=describe(error), exc_info=trace)
+                self._log.error(
+                    "The flow cannot start", flow=identity, error=describe(error), **traceback_fields(error)
+                )
                 if not slot.changed.is_set():
                     slot.wanted, last_good = (last_good if last_good and not self._clash(last_good) else None), None
                     if slot.wanted:

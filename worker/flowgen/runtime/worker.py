@@ -15,7 +15,7 @@ from flowgen.api.context import Problem, Shared
 from flowgen.api.retry import reconnect_wait
 from flowgen.clients.credentials import Credentials
 from flowgen.engine.graph import Step
-from flowgen.errors import FlowgenError, describe, is_transient, missing_extra
+from flowgen.errors import describe, is_transient, missing_extra, traceback_fields
 from flowgen.flows.app_config import AppConfig
 from flowgen.flows.loading import LoadedFlow, Loader
 from flowgen.observability.failed_events import keep_failed_events
@@ -135,8 +135,7 @@ class Worker:
             watched.finished = True
         except Exception as error:
             watched.start_error, self._all_started = describe(error), False
-            trace = None if isinstance(error, FlowgenError) else error
-            self._log.error("The flow cannot start", flow=name, error=describe(error), exc_info=trace)
+            self._log.error("The flow cannot start", flow=name, error=describe(error), **traceback_fields(error))
 
     async def _run_stored_flow(self, flow: LoadedFlow, name: str, replaced: asyncio.Event) -> None:
         """It stays watched when it has finished or cannot start, until it is replaced or deleted."""
@@ -232,7 +231,7 @@ class Worker:
         if self._stored_resources:
             from flowgen.store.nats_files import NatsResources
 
-            resources = NatsResources(self._stored_resources, resources)
+            resources = NatsResources(self._stored_resources, resources, self.app.flows.allows_python)
         if flow.bundled_resources:
             resources = BundledResources(flow.bundled_resources, resources)
         context = FlowContext(

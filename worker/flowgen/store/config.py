@@ -64,3 +64,19 @@ class FilesSettings(Settings):
     @property
     def stored(self) -> StoredFiles | None:
         return self.cache if self.cache and self.cache.enabled else None
+
+
+class StoredFlowFiles(StoredFiles):
+    """Flows in a NATS bucket, on the server at `cache.url`."""
+
+    allow_python: bool = option(False, "Run Python code and plugins that come from NATS, as flows or as resources.")
+
+
+class FlowFilesSettings(FilesSettings):
+    """Where flows come from."""
+
+    cache: StoredFlowFiles | None = option(None, "A NATS bucket to read as well; a file wins a clash.")
+
+    @property
+    def allows_python(self) -> bool:
+        return self.cache is not None and bool(self.cache.allow_python)

@@ -5,9 +5,10 @@ import re
 from collections.abc import AsyncGenerator
 
 from flowgen.clients.credentials import Credentials
+from flowgen.errors import PermanentError
 from flowgen.store.config import CacheSettings, StoredFiles
 from flowgen.store.nats_bucket import Bucket
-from flowgen.store.resources import Resources, resource_text
+from flowgen.store.resources import Resources, python_refusal, resource_text
 
 _KEY = re.compile(r"[^\x00-\x20\x7f.*>]+(\.[^\x00-\x20\x7f.*>]+)*")
 _MAX_KEY_BYTES = 2048
@@ -41,10 +42,18 @@ class NatsFiles:
 class NatsResources(Resources):
     """The bucket is asked for what the worker's folder does not have."""
 
-    def __init__(self, files: NatsFiles, folder: Resources) -> None:
+    def __init__(self, files: NatsFiles, folder: Resources, allows_python: bool = False) -> None:
         self._files = files
         self._folder = folder
+        self._allows_python = allows_python
 
     async def get(self, key: str) -> str | None:
         text = await self._folder.get(key)
         return resource_text(key, await self._files.get(key)) if text is None else text
+
+    async def python_code(self, key: str) -> str:
+        if self._allows_python:
+            return await self.require(key)
+        if (text := await self._folder.get(key)) is None:
+            raise PermanentError(python_refusal(f"the Python code '{key}'"))
+        return text

@@ -24,6 +24,17 @@ class Resources(ABC):
             raise PermanentError(f"there is no resource '{key}'")
         return text
 
+    async def python_code(self, key: str) -> str:
+        """As `require`, but refuses a source that is not trusted with code that has no sandbox."""
+        return await self.require(key)
+
+
+def python_refusal(what: str) -> str:
+    return (
+        f"{what} comes from NATS, and would run with no sandbox; "
+        "set flows.cache.allow_python: true in the app config if all who can write to that bucket may run code here"
+    )
+
 
 def resource_text(key: str, content: bytes | None) -> str | None:
     """Stored bytes as a file with them would be read."""
@@ -75,3 +86,6 @@ class BundledResources(Resources):
 
     async def get(self, key: str) -> str | None:
         return self._bundled[key] if key in self._bundled else await self._others.get(key)
+
+    async def python_code(self, key: str) -> str:
+        return self._bundled[key] if key in self._bundled else await self._others.python_code(key)

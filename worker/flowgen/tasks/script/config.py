@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar, Literal
 from flowgen._rhai import CompileError, Program
 from flowgen.api import Checking, Finding, ProcessorConfig, ResultShape
 from flowgen.settings import POSITIVE, VERBATIM, Duration, Renamed, Settings, TextOrResource, option, required
+from flowgen.store.cache_advice import cache_update_warning
 from flowgen.tasks.script.mistakes import cache_update, mistakes
 from flowgen.tasks.script.modules import Modules
 from flowgen.tasks.script.syntax import trees_of
@@ -90,11 +91,7 @@ class ScriptConfig(ProcessorConfig):
         program = self._program_if_valid(checking)
         if program and (found := cache_update(trees_of(program))):
             tree, get = found
-            message = (
-                f"with {replicas} replicas, reading ctx.cache and then writing it can lose data, since a replica sees "
-                "another's write only once that message is acknowledged; run one replica, or use put_if_absent() or "
-                "increment(), which are atomic"
-            )
+            message = cache_update_warning(replicas)
             own = None if isinstance(self.code, str) else self.code.resource
             yield Finding(message, ("code",), True, get.line, get.column, tree.resource or own)
 

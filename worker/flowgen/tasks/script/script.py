@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from flowgen._rhai import CompileError, Program
-from flowgen.api import Outputs, Processor, Result, TaskContext
+from flowgen.api import CacheSession, Outputs, Processor, Result, TaskContext, Threads
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 from flowgen.events.event import Event
@@ -15,8 +15,6 @@ from flowgen.tasks.script.config import ScriptConfig
 from flowgen.tasks.script.explaining import Explainer
 from flowgen.tasks.script.host import Host
 from flowgen.tasks.script.modules import Modules
-from flowgen.tasks.script.staging import StagedCache
-from flowgen.tasks.script.threads import Threads
 
 if TYPE_CHECKING:
     from flowgen._rhai import Emitted, Outcome
@@ -26,6 +24,8 @@ MAX_INLINE_INPUT = 64 * 2**10
 QUICK_RUN = 0.0005
 MAX_RERUNS = 10
 LINES_PER_TURN = 200
+# A run's writes lie outside the interpreter, which does not count them.
+_TOO_MANY_WRITES = "the script's cache writes need more memory than limits.max_memory"
 
 
 class Script(Processor[ScriptConfig]):
@@ -33,8 +33,6 @@ class Script(Processor[ScriptConfig]):
 
     def __init__(self, config: ScriptConfig, context: TaskContext) -> None:
         super().__init__(config, context)
-        flow = context.flow
-        self._cache = flow.per_flow.get(StagedCache, lambda: StagedCache(flow.state.cache))
         self._threads = Threads(f"script {self.name}")
         self._prefers_thread = False
 
@@ -90,7 +88,7 @@ class Script(Processor[ScriptConfig]):
     async def _process_on_thread(self, event: Event) -> Outputs:
         outcome = await self._run(event, holds_turn=False)
         if outcome is None:
-            async with self._cache.turn:
+            async with CacheSession.turn(self.context):
                 reruns = 0
                 while outcome is None:
                     reruns += 1
@@ -104,32 +102,16 @@ class Script(Processor[ScriptConfig]):
 
     async def _run(self, event: Event, *, holds_turn: bool, is_last: bool = False) -> "Outcome | None":
         """Runs the script and stages its writes. None if it must run again, because what it read has changed."""
-        cache = self._cache
-        host = Host(cache, self.context.flow.resources, self.config.limits.max_memory)
-        cache.readers.add(host.reads)
-        try:
+        cache = CacheSession(self.context, self.config.limits.max_memory, _TOO_MANY_WRITES)
+        host = Host(cache, self.context.flow.resources)
+        with cache:
             outcome = await self._threads.run(lambda: self._evaluate(event, host))
-            if host.writes and not holds_turn:
-                async with cache.turn:
-                    pass
-        finally:
-            host.closed = True
-            cache.readers.remove(host.reads)
+            if not holds_turn:
+                await cache.wait_for_turn()
         events, _, _, error = outcome
-        if error is not None:
+        if error is not None or cache.stage(event, emitted=bool(events), despite_race=is_last):
             return outcome
-        # Nothing awaits from here on, so no other run can come between the check and the writes.
-        followed, own = host.reads.writers, self.context.outcome_of(event)
-        if events and followed:
-            # This may be a writer's own redelivery, whose ack would stand for both. A later task may yet filter it.
-            followed = {writer for writer in followed if writer is not own and writer.may_have_come_again}
-        if host.reads.stale and (host.writes or followed) and not host.had_effect and not is_last:
-            return None
-        for writer in followed:
-            self.context.depend_on(event, writer)
-        if host.writes:
-            self.context.stage(event, cache.stage(host.writes, own, self.name))
-        return outcome
+        return None
 
     def _evaluate(self, event: Event, host: Host) -> "Outcome":
         began = time.thread_time()

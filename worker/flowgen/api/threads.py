@@ -1,4 +1,4 @@
-"""The threads that scripts run on."""
+"""Threads for users' code, and for anything else that may never return."""
 
 import asyncio
 import contextlib
@@ -15,15 +15,22 @@ MAX_THREADS = 128
 class Threads:
     """Starts threads as they are needed. Unlike the standard executor's, they never hold up the process's exit."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, most: int = MAX_THREADS) -> None:
         self._name = name
+        self._most = most
         self._jobs: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None] = SimpleQueue()
         self._started = 0
         self._busy = 0
 
+    @property
+    def busy(self) -> int:
+        """The jobs that have not returned, also those that nobody awaits any more."""
+        return self._busy
+
     async def run(self, work: Callable[[], Result]) -> Result:
+        """Cancelling it does not stop work that has begun."""
         done: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        if self._started <= self._busy < MAX_THREADS:
+        if self._started <= self._busy < self._most:
             self._start_one()
         self._busy += 1
         self._jobs.put((work, done))
@@ -52,7 +59,7 @@ class Threads:
     def _do(self, work: Callable[[], Any], done: asyncio.Future[Any]) -> None:
         result, error = None, None
         try:
-            result = work()
+            result = None if done.cancelled() else work()
         except BaseException as raised:
             error = raised
         with contextlib.suppress(RuntimeError):  # the loop has closed

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from flowgen.api import Outcome, Staged
+from flowgen.api.context import Outcome, Staged
 from flowgen.errors import TransientError
 from flowgen.store.interface import Entry, Store
 
@@ -128,7 +128,7 @@ class StagedCache:
                     self._changed(key)
                     return value.text
                 await asyncio.sleep(random.random() * min(0.001 * 2**attempt, 0.1))
-        raise TransientError("other workers keep changing a cache key that the script updates")
+        raise TransientError("other workers keep changing a cache key that the task updates")
 
     async def store(self, write: Write) -> None:
         state = self._keys[write.key]
