@@ -680,6 +680,191 @@ spec:
                           required:
                           - name
                           description: Calls your own Python function for each event.
+                        sql:
+                          type: object
+                          properties:
+                            name:
+                              type: string
+                              pattern: ^[A-Za-z0-9_-]+$
+                              maxLength: 63
+                              description: Unique within the flow.
+                            depends_on:
+                              type: array
+                              items:
+                                type: string
+                                pattern: ^[A-Za-z0-9_-]+$
+                                maxLength: 63
+                              maxItems: 32
+                              description: Earlier tasks to receive from, instead of the previous one.
+                            retry:
+                              type: object
+                              properties:
+                                max_attempts:
+                                  x-kubernetes-int-or-string: true
+                                  minimum: 1
+                                  pattern: ^(unlimited|none)$
+                                  description: Attempts in all, the first included, or `unlimited`.
+                                initial_backoff:
+                                  type: string
+                                  description: The first wait. Each later one doubles, ±50%.
+                                max_backoff:
+                                  type: string
+                                  description: The longest wait, at most 5 minutes.
+                              description: Replaces the app's retry settings for this task.
+                            max_in_flight:
+                              type: integer
+                              minimum: 1
+                              maximum: 1000000
+                              description: Events handled at a time; 1 keeps their order.
+                            when:
+                              type: string
+                              minLength: 1
+                              description: Take only events for which this Rhai is true, or `otherwise`.
+                            into:
+                              type: string
+                              minLength: 1
+                              description: Pass on the input, with the result under this key.
+                            rate_limit:
+                              type: string
+                              description: The most attempts in each worker, such as 10/s.
+                            order_by:
+                              type: string
+                              minLength: 1
+                              description: Events with equal values of this keep their order.
+                            query:
+                              x-kubernetes-preserve-unknown-fields: true
+                              description: One SELECT statement, inline or as a resource.
+                            parameters:
+                              type: array
+                              items:
+                                x-kubernetes-preserve-unknown-fields: true
+                              maxItems: 1000
+                              description: Values for $1, $2 and so on.
+                            tables:
+                              type: object
+                              additionalProperties:
+                                type: object
+                                properties:
+                                  format:
+                                    type: string
+                                    enum:
+                                    - auto
+                                    - parquet
+                                    - csv
+                                    - avro
+                                    - json
+                                    - jsonl
+                                    - bytes
+                                    - xlsx
+                                    description: The file format. `auto` follows the extension on read, and the data on write.
+                                  compression:
+                                    type: string
+                                    enum:
+                                    - none
+                                    - snappy
+                                    - gzip
+                                    - zstd
+                                    - lz4
+                                    - brotli
+                                    - zip
+                                    - bzip2
+                                    - xz
+                                    description: How a written file is compressed. On read, `gzip`, `zstd`, `zip` or `none`
+                                      overrides the extension.
+                                  max_unpacked_bytes:
+                                    x-kubernetes-int-or-string: true
+                                    minimum: 1
+                                    description: The most that a file may unpack to. Unset, 64GiB; 4GiB for a workbook; 128MiB
+                                      for a file read whole.
+                                  members:
+                                    type: string
+                                    description: Which files of a zip archive are read, such as `*.csv`. Unset, all of them.
+                                  sheet:
+                                    x-kubernetes-int-or-string: true
+                                    description: The sheet to read, by name or counted from 1. Unset, the only one in use.
+                                  batch_size:
+                                    type: integer
+                                    minimum: 1
+                                    maximum: 10000000
+                                    description: Rows in each event read from CSV, a sheet, Parquet or JSON Lines.
+                                  has_header:
+                                    type: boolean
+                                    description: Whether a CSV file or a sheet starts with the names of its columns.
+                                  delimiter:
+                                    type: string
+                                    description: What separates CSV fields. Unset, it is found in the file on read, and is
+                                      a comma on write.
+                                  quote:
+                                    type: string
+                                    enum:
+                                    - '"'
+                                    - ''''
+                                    - none
+                                    description: What quotes the cells of a CSV file that is read.
+                                  escape:
+                                    type: string
+                                    enum:
+                                    - backslash
+                                    description: Set for a CSV file that has a backslash before inner quotes.
+                                  ragged_rows:
+                                    type: boolean
+                                    description: Read a short CSV row with nulls at its end, and ignore spare delimiters there.
+                                  null_values:
+                                    type: array
+                                    items:
+                                      type: string
+                                    description: Cells of a CSV file or a sheet that are read as null, such as `N/A`.
+                                  encoding:
+                                    type: string
+                                    description: The encoding of a text file that is read and has no byte-order mark, such
+                                      as windows-1252.
+                                  skip_rows:
+                                    type: integer
+                                    minimum: 0
+                                    maximum: 1000000
+                                    description: Lines to skip at the top of a CSV file or a sheet.
+                                  decimal_mark:
+                                    type: string
+                                    enum:
+                                    - .
+                                    - ','
+                                    description: The decimal mark of the numbers in a CSV file that is read.
+                                  infer_types_from:
+                                    type: string
+                                    enum:
+                                    - start
+                                    - whole_file
+                                    description: What CSV column types are taken from.
+                                  schema:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    description: The types of the columns, as an Arrow or Avro schema in JSON.
+                                  resource:
+                                    type: string
+                                    minLength: 1
+                                    description: The key of the file, such as countries.csv.
+                                required:
+                                - resource
+                                description: A file among the resources, which is read once, at start.
+                              description: Lookup tables, by the name that the query uses.
+                            schema:
+                              x-kubernetes-preserve-unknown-fields: true
+                              description: Columns that `event` always has, and their types, as an Arrow or Avro schema.
+                            batch_size:
+                              type: integer
+                              minimum: 1
+                              maximum: 10000000
+                              description: The most rows in one event. Unset, as many as the input has, or 10,000.
+                            timeout:
+                              type: string
+                              description: How long a query may work on one event.
+                            max_memory:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most memory for one query and for one lookup table. Unset, 256MiB.
+                          required:
+                          - name
+                          - query
+                          description: Runs a DuckDB query over each event's rows, and emits the result as Arrow batches.
                         http_endpoint:
                           type: object
                           properties:
@@ -4605,16 +4790,16 @@ spec:
                           description: Merges one or two Salesforce records into another.
                       x-kubernetes-validations:
                       - rule: '[has(self.generate), has(self.iterate), has(self.buffer), has(self.convert), has(self.log),
-                          has(self.validate), has(self.script), has(self.python), has(self.http_endpoint), has(self.http_request),
-                          has(self.kafka_subscribe), has(self.kafka_produce), has(self.nats_jetstream_subscriber), has(self.nats_jetstream_publisher),
-                          has(self.nats_kv_store), has(self.git_sync), has(self.oci_sync), has(self.mongodb_collection), has(self.mongodb_change_stream),
-                          has(self.mssql_query), has(self.object_store), has(self.object_store_inbox), has(self.gcp_bigquery_query),
-                          has(self.gcp_bigquery_job), has(self.gcp_bigquery_storage_read), has(self.gcp_bigquery_storage_write),
-                          has(self.html_scrape), has(self.ai_completion), has(self.llm_proxy), has(self.mcp_tool), has(self.mcp_resource),
-                          has(self.mcp_prompt), has(self.salesforce_pubsubapi_subscriber), has(self.salesforce_pubsubapi_publisher),
-                          has(self.salesforce_restapi_sobject), has(self.salesforce_restapi_composite), has(self.salesforce_restapi_query),
-                          has(self.salesforce_restapi_search), has(self.salesforce_bulkapi_query_job), has(self.salesforce_toolingapi),
-                          has(self.salesforce_soapapi_merge)].exists_one(given, given)'
+                          has(self.validate), has(self.script), has(self.python), has(self.sql), has(self.http_endpoint),
+                          has(self.http_request), has(self.kafka_subscribe), has(self.kafka_produce), has(self.nats_jetstream_subscriber),
+                          has(self.nats_jetstream_publisher), has(self.nats_kv_store), has(self.git_sync), has(self.oci_sync),
+                          has(self.mongodb_collection), has(self.mongodb_change_stream), has(self.mssql_query), has(self.object_store),
+                          has(self.object_store_inbox), has(self.gcp_bigquery_query), has(self.gcp_bigquery_job), has(self.gcp_bigquery_storage_read),
+                          has(self.gcp_bigquery_storage_write), has(self.html_scrape), has(self.ai_completion), has(self.llm_proxy),
+                          has(self.mcp_tool), has(self.mcp_resource), has(self.mcp_prompt), has(self.salesforce_pubsubapi_subscriber),
+                          has(self.salesforce_pubsubapi_publisher), has(self.salesforce_restapi_sobject), has(self.salesforce_restapi_composite),
+                          has(self.salesforce_restapi_query), has(self.salesforce_restapi_search), has(self.salesforce_bulkapi_query_job),
+                          has(self.salesforce_toolingapi), has(self.salesforce_soapapi_merge)].exists_one(given, given)'
                         message: a task is a map with one key, a known task type, and its fields are indented under that key
                     minItems: 1
                     maxItems: 128
@@ -4622,13 +4807,13 @@ spec:
                     x-kubernetes-validations:
                     - rule: 'size([self.map(t, has(t.generate) ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer)
                         ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name
-                        : has(t.script) ? t.script.name : has(t.python) ? t.python.name : has(t.http_endpoint) ? t.http_endpoint.name
-                        : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce)
-                        ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
-                        ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
-                        ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
-                        : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
-                        : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
+                        : has(t.script) ? t.script.name : has(t.python) ? t.python.name : has(t.sql) ? t.sql.name : has(t.http_endpoint)
+                        ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name
+                        : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name
+                        : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name
+                        : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection)
+                        ? t.mongodb_collection.name : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query)
+                        ? t.mssql_query.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
                         : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
                         : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
                         ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
@@ -4645,9 +4830,9 @@ spec:
                       messageExpression: '''there is more than one task named "%s"''.format([[self.map(t, has(t.generate)
                         ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
                         ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name
-                        : has(t.python) ? t.python.name : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request)
-                        ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name
-                        : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
+                        : has(t.python) ? t.python.name : has(t.sql) ? t.sql.name : has(t.http_endpoint) ? t.http_endpoint.name
+                        : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce)
+                        ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
                         ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
                         ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
                         : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
@@ -4666,13 +4851,13 @@ spec:
                         != '''' && n.indexOf(a) != n.lastIndexOf(a)))[0][0]])'
                     - rule: 'size([self.map(t, has(t.generate) ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer)
                         ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name
-                        : has(t.script) ? t.script.name : has(t.python) ? t.python.name : has(t.http_endpoint) ? t.http_endpoint.name
-                        : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce)
-                        ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
-                        ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
-                        ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
-                        : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
-                        : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
+                        : has(t.script) ? t.script.name : has(t.python) ? t.python.name : has(t.sql) ? t.sql.name : has(t.http_endpoint)
+                        ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name
+                        : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name
+                        : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name
+                        : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection)
+                        ? t.mongodb_collection.name : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query)
+                        ? t.mssql_query.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
                         : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
                         : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
                         ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
@@ -4687,41 +4872,42 @@ spec:
                         + '',''].map(all, self.map(t, [all.split('','', n.indexOf(has(t.generate) ? t.generate.name : has(t.iterate)
                         ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ?
                         t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name : has(t.python) ? t.python.name
-                        : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe)
-                        ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber)
-                        ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name
-                        : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync)
-                        ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name : has(t.mongodb_change_stream)
-                        ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
-                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
-                        : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
-                        : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
-                        : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
-                        ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
-                        : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
-                        ? t.salesforce_pubsubapi_publisher.name : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name
-                        : has(t.salesforce_restapi_composite) ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query)
-                        ? t.salesforce_restapi_query.name : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name
-                        : has(t.salesforce_bulkapi_query_job) ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi)
-                        ? t.salesforce_toolingapi.name : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name
-                        : '''') + 1)].map(earlier, (has(t.generate) && has(t.generate.depends_on) ? t.generate.depends_on
-                        : has(t.iterate) && has(t.iterate.depends_on) ? t.iterate.depends_on : has(t.buffer) && has(t.buffer.depends_on)
-                        ? t.buffer.depends_on : has(t.convert) && has(t.convert.depends_on) ? t.convert.depends_on : has(t.log)
-                        && has(t.log.depends_on) ? t.log.depends_on : has(t.validate) && has(t.validate.depends_on) ? t.validate.depends_on
-                        : has(t.script) && has(t.script.depends_on) ? t.script.depends_on : has(t.python) && has(t.python.depends_on)
-                        ? t.python.depends_on : has(t.http_endpoint) && has(t.http_endpoint.depends_on) ? t.http_endpoint.depends_on
-                        : has(t.http_request) && has(t.http_request.depends_on) ? t.http_request.depends_on : has(t.kafka_subscribe)
-                        && has(t.kafka_subscribe.depends_on) ? t.kafka_subscribe.depends_on : has(t.kafka_produce) && has(t.kafka_produce.depends_on)
-                        ? t.kafka_produce.depends_on : has(t.nats_jetstream_subscriber) && has(t.nats_jetstream_subscriber.depends_on)
-                        ? t.nats_jetstream_subscriber.depends_on : has(t.nats_jetstream_publisher) && has(t.nats_jetstream_publisher.depends_on)
-                        ? t.nats_jetstream_publisher.depends_on : has(t.nats_kv_store) && has(t.nats_kv_store.depends_on)
-                        ? t.nats_kv_store.depends_on : has(t.git_sync) && has(t.git_sync.depends_on) ? t.git_sync.depends_on
-                        : has(t.oci_sync) && has(t.oci_sync.depends_on) ? t.oci_sync.depends_on : has(t.mongodb_collection)
-                        && has(t.mongodb_collection.depends_on) ? t.mongodb_collection.depends_on : has(t.mongodb_change_stream)
-                        && has(t.mongodb_change_stream.depends_on) ? t.mongodb_change_stream.depends_on : has(t.mssql_query)
-                        && has(t.mssql_query.depends_on) ? t.mssql_query.depends_on : has(t.object_store) && has(t.object_store.depends_on)
-                        ? t.object_store.depends_on : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on) ?
-                        t.object_store_inbox.depends_on : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on)
+                        : has(t.sql) ? t.sql.name : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name
+                        : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name :
+                        has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
+                        ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
+                        ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
+                        : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
+                        : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
+                        : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
+                        : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
+                        ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
+                        ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool) ? t.mcp_tool.name :
+                        has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name : has(t.salesforce_pubsubapi_subscriber)
+                        ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher) ? t.salesforce_pubsubapi_publisher.name
+                        : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name : has(t.salesforce_restapi_composite)
+                        ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
+                        : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
+                        ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
+                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : '''') + 1)].map(earlier, (has(t.generate)
+                        && has(t.generate.depends_on) ? t.generate.depends_on : has(t.iterate) && has(t.iterate.depends_on)
+                        ? t.iterate.depends_on : has(t.buffer) && has(t.buffer.depends_on) ? t.buffer.depends_on : has(t.convert)
+                        && has(t.convert.depends_on) ? t.convert.depends_on : has(t.log) && has(t.log.depends_on) ? t.log.depends_on
+                        : has(t.validate) && has(t.validate.depends_on) ? t.validate.depends_on : has(t.script) && has(t.script.depends_on)
+                        ? t.script.depends_on : has(t.python) && has(t.python.depends_on) ? t.python.depends_on : has(t.sql)
+                        && has(t.sql.depends_on) ? t.sql.depends_on : has(t.http_endpoint) && has(t.http_endpoint.depends_on)
+                        ? t.http_endpoint.depends_on : has(t.http_request) && has(t.http_request.depends_on) ? t.http_request.depends_on
+                        : has(t.kafka_subscribe) && has(t.kafka_subscribe.depends_on) ? t.kafka_subscribe.depends_on : has(t.kafka_produce)
+                        && has(t.kafka_produce.depends_on) ? t.kafka_produce.depends_on : has(t.nats_jetstream_subscriber)
+                        && has(t.nats_jetstream_subscriber.depends_on) ? t.nats_jetstream_subscriber.depends_on : has(t.nats_jetstream_publisher)
+                        && has(t.nats_jetstream_publisher.depends_on) ? t.nats_jetstream_publisher.depends_on : has(t.nats_kv_store)
+                        && has(t.nats_kv_store.depends_on) ? t.nats_kv_store.depends_on : has(t.git_sync) && has(t.git_sync.depends_on)
+                        ? t.git_sync.depends_on : has(t.oci_sync) && has(t.oci_sync.depends_on) ? t.oci_sync.depends_on :
+                        has(t.mongodb_collection) && has(t.mongodb_collection.depends_on) ? t.mongodb_collection.depends_on
+                        : has(t.mongodb_change_stream) && has(t.mongodb_change_stream.depends_on) ? t.mongodb_change_stream.depends_on
+                        : has(t.mssql_query) && has(t.mssql_query.depends_on) ? t.mssql_query.depends_on : has(t.object_store)
+                        && has(t.object_store.depends_on) ? t.object_store.depends_on : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on)
+                        ? t.object_store_inbox.depends_on : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on)
                         ? t.gcp_bigquery_query.depends_on : has(t.gcp_bigquery_job) && has(t.gcp_bigquery_job.depends_on)
                         ? t.gcp_bigquery_job.depends_on : has(t.gcp_bigquery_storage_read) && has(t.gcp_bigquery_storage_read.depends_on)
                         ? t.gcp_bigquery_storage_read.depends_on : has(t.gcp_bigquery_storage_write) && has(t.gcp_bigquery_storage_write.depends_on)
@@ -4744,9 +4930,9 @@ spec:
                       messageExpression: '''depends_on names "%s", which is not an earlier task''.format([[self.map(t, has(t.generate)
                         ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
                         ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name
-                        : has(t.python) ? t.python.name : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request)
-                        ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name
-                        : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
+                        : has(t.python) ? t.python.name : has(t.sql) ? t.sql.name : has(t.http_endpoint) ? t.http_endpoint.name
+                        : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce)
+                        ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
                         ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
                         ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
                         : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
@@ -4765,41 +4951,42 @@ spec:
                         + '',''].map(all, self.map(t, [all.split('','', n.indexOf(has(t.generate) ? t.generate.name : has(t.iterate)
                         ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ?
                         t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name : has(t.python) ? t.python.name
-                        : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe)
-                        ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber)
-                        ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name
-                        : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync)
-                        ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name : has(t.mongodb_change_stream)
-                        ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
-                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
-                        : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
-                        : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
-                        : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
-                        ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
-                        : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
-                        ? t.salesforce_pubsubapi_publisher.name : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name
-                        : has(t.salesforce_restapi_composite) ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query)
-                        ? t.salesforce_restapi_query.name : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name
-                        : has(t.salesforce_bulkapi_query_job) ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi)
-                        ? t.salesforce_toolingapi.name : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name
-                        : '''') + 1)].map(earlier, (has(t.generate) && has(t.generate.depends_on) ? t.generate.depends_on
-                        : has(t.iterate) && has(t.iterate.depends_on) ? t.iterate.depends_on : has(t.buffer) && has(t.buffer.depends_on)
-                        ? t.buffer.depends_on : has(t.convert) && has(t.convert.depends_on) ? t.convert.depends_on : has(t.log)
-                        && has(t.log.depends_on) ? t.log.depends_on : has(t.validate) && has(t.validate.depends_on) ? t.validate.depends_on
-                        : has(t.script) && has(t.script.depends_on) ? t.script.depends_on : has(t.python) && has(t.python.depends_on)
-                        ? t.python.depends_on : has(t.http_endpoint) && has(t.http_endpoint.depends_on) ? t.http_endpoint.depends_on
-                        : has(t.http_request) && has(t.http_request.depends_on) ? t.http_request.depends_on : has(t.kafka_subscribe)
-                        && has(t.kafka_subscribe.depends_on) ? t.kafka_subscribe.depends_on : has(t.kafka_produce) && has(t.kafka_produce.depends_on)
-                        ? t.kafka_produce.depends_on : has(t.nats_jetstream_subscriber) && has(t.nats_jetstream_subscriber.depends_on)
-                        ? t.nats_jetstream_subscriber.depends_on : has(t.nats_jetstream_publisher) && has(t.nats_jetstream_publisher.depends_on)
-                        ? t.nats_jetstream_publisher.depends_on : has(t.nats_kv_store) && has(t.nats_kv_store.depends_on)
-                        ? t.nats_kv_store.depends_on : has(t.git_sync) && has(t.git_sync.depends_on) ? t.git_sync.depends_on
-                        : has(t.oci_sync) && has(t.oci_sync.depends_on) ? t.oci_sync.depends_on : has(t.mongodb_collection)
-                        && has(t.mongodb_collection.depends_on) ? t.mongodb_collection.depends_on : has(t.mongodb_change_stream)
-                        && has(t.mongodb_change_stream.depends_on) ? t.mongodb_change_stream.depends_on : has(t.mssql_query)
-                        && has(t.mssql_query.depends_on) ? t.mssql_query.depends_on : has(t.object_store) && has(t.object_store.depends_on)
-                        ? t.object_store.depends_on : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on) ?
-                        t.object_store_inbox.depends_on : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on)
+                        : has(t.sql) ? t.sql.name : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name
+                        : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name :
+                        has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
+                        ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
+                        ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
+                        : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
+                        : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
+                        : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
+                        : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
+                        ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
+                        ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool) ? t.mcp_tool.name :
+                        has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name : has(t.salesforce_pubsubapi_subscriber)
+                        ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher) ? t.salesforce_pubsubapi_publisher.name
+                        : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name : has(t.salesforce_restapi_composite)
+                        ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
+                        : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
+                        ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
+                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : '''') + 1)].map(earlier, (has(t.generate)
+                        && has(t.generate.depends_on) ? t.generate.depends_on : has(t.iterate) && has(t.iterate.depends_on)
+                        ? t.iterate.depends_on : has(t.buffer) && has(t.buffer.depends_on) ? t.buffer.depends_on : has(t.convert)
+                        && has(t.convert.depends_on) ? t.convert.depends_on : has(t.log) && has(t.log.depends_on) ? t.log.depends_on
+                        : has(t.validate) && has(t.validate.depends_on) ? t.validate.depends_on : has(t.script) && has(t.script.depends_on)
+                        ? t.script.depends_on : has(t.python) && has(t.python.depends_on) ? t.python.depends_on : has(t.sql)
+                        && has(t.sql.depends_on) ? t.sql.depends_on : has(t.http_endpoint) && has(t.http_endpoint.depends_on)
+                        ? t.http_endpoint.depends_on : has(t.http_request) && has(t.http_request.depends_on) ? t.http_request.depends_on
+                        : has(t.kafka_subscribe) && has(t.kafka_subscribe.depends_on) ? t.kafka_subscribe.depends_on : has(t.kafka_produce)
+                        && has(t.kafka_produce.depends_on) ? t.kafka_produce.depends_on : has(t.nats_jetstream_subscriber)
+                        && has(t.nats_jetstream_subscriber.depends_on) ? t.nats_jetstream_subscriber.depends_on : has(t.nats_jetstream_publisher)
+                        && has(t.nats_jetstream_publisher.depends_on) ? t.nats_jetstream_publisher.depends_on : has(t.nats_kv_store)
+                        && has(t.nats_kv_store.depends_on) ? t.nats_kv_store.depends_on : has(t.git_sync) && has(t.git_sync.depends_on)
+                        ? t.git_sync.depends_on : has(t.oci_sync) && has(t.oci_sync.depends_on) ? t.oci_sync.depends_on :
+                        has(t.mongodb_collection) && has(t.mongodb_collection.depends_on) ? t.mongodb_collection.depends_on
+                        : has(t.mongodb_change_stream) && has(t.mongodb_change_stream.depends_on) ? t.mongodb_change_stream.depends_on
+                        : has(t.mssql_query) && has(t.mssql_query.depends_on) ? t.mssql_query.depends_on : has(t.object_store)
+                        && has(t.object_store.depends_on) ? t.object_store.depends_on : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on)
+                        ? t.object_store_inbox.depends_on : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on)
                         ? t.gcp_bigquery_query.depends_on : has(t.gcp_bigquery_job) && has(t.gcp_bigquery_job.depends_on)
                         ? t.gcp_bigquery_job.depends_on : has(t.gcp_bigquery_storage_read) && has(t.gcp_bigquery_storage_read.depends_on)
                         ? t.gcp_bigquery_storage_read.depends_on : has(t.gcp_bigquery_storage_write) && has(t.gcp_bigquery_storage_write.depends_on)

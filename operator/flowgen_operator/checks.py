@@ -12,7 +12,6 @@ import orjson
 from pydantic import BaseModel
 
 from flowgen.api import Finding, SourceConfig
-from flowgen.errors import PermanentError
 from flowgen.flows.app_config import AppConfig, merged
 from flowgen.flows.catalogue import TASK_TYPES
 from flowgen.flows.checking import CheckedFlow, check_flow
@@ -20,6 +19,7 @@ from flowgen.flows.replicas import replica_warnings
 from flowgen.flows.resource import FlowSpec
 from flowgen.flows.validation import validate
 from flowgen.serving.config import HealthSettings
+from flowgen.store.resources import NotText
 from flowgen_operator.builders.revisions import Needs
 from flowgen_operator.names import Body
 
@@ -54,7 +54,7 @@ def check_spec(spec: Body, resources: dict[str, str | None], app_defaults: Body 
     def read_resource(key: str) -> str | None:
         key = str(PurePosixPath(key))  # in the pod it is a path, so ./a.rhai finds a.rhai
         if resources.get(key, "") is None:
-            raise PermanentError(f"the resource '{key}' is not UTF-8 text")
+            raise NotText(key)
         return resources.get(key)
 
     config = _pod_config(app_defaults or {}, spec.get("config", {}))

@@ -30,6 +30,7 @@ OTHERWISE = "otherwise"
 _SECONDS_FOR_A_SERVICE = 300.0
 
 ResultShape = Literal["one", "rows", "each"]
+RowsInAnEvent = Literal["one", "as_in_its_input", "any"]
 FieldPath = tuple[str | int, ...]
 TaskName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=63), VERBATIM]
 
@@ -75,8 +76,8 @@ def resource_references(value: object, path: FieldPath = ()) -> Iterator[tuple[F
     elif isinstance(value, Settings):
         for name, item in value:
             yield from resource_references(item, (*path, type(value).model_fields[name].alias or name))
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
+    elif isinstance(value, list | dict):
+        for index, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from resource_references(item, (*path, index))
 
 
@@ -85,6 +86,8 @@ class TaskConfig(Settings):
     runs_code: ClassVar[bool] = False
     # False for a task that touches nothing but events and the cache, which `flowgen test` runs for real.
     reaches_outside: ClassVar[bool] = True
+    # What its events usually hold, for the advice to buffer them.
+    rows_in_an_event: ClassVar[RowsInAnEvent] = "any"
     # Fields that, when unset, take the value of this key of the app config.
     app_defaults: ClassVar[Mapping[str, str]] = {"retry": "retry"}
 
@@ -146,6 +149,8 @@ class SourceConfig(TaskConfig):
 
 class RedeliveringConfig(SourceConfig):
     """The fields of a source that delivers a failed message again."""
+
+    rows_in_an_event: ClassVar[RowsInAnEvent] = "one"
 
     ack_timeout: Annotated[OptionalDuration, POSITIVE] = option(
         None, "A message that the flow has not finished by then is delivered again."

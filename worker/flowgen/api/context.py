@@ -79,6 +79,10 @@ class Outcome(Protocol):
         """Its events have all ended, and not all well."""
 
     @property
+    def abandoned(self) -> bool:
+        """No source waits for it any longer."""
+
+    @property
     def may_have_come_again(self) -> bool:
         """Its source has given up on it, so the same message may be in the flow a second time."""
 

@@ -65,6 +65,7 @@ TASK_TYPES = {
         TaskType("validate", "validate.task:Validate"),
         TaskType("script", "script.script:Script"),
         TaskType("python", "python.task:Python"),
+        TaskType("sql", "sql.task:Sql", "sql"),
         TaskType("http_endpoint", "http.endpoint:HttpEndpoint"),
         TaskType("http_request", "http.request:HttpRequest"),
         TaskType("kafka_subscribe", "kafka.subscribe:KafkaSubscribe", extra="kafka"),

@@ -1,9 +1,11 @@
 """Loads flow files, Flow manifests and the app config, and places every problem at its file and line."""
 
+import base64
+import contextlib
 import copy
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ from flowgen.flows.finding_files import FlowFile, find_files, is_test_file
 from flowgen.flows.replicas import replica_warnings
 from flowgen.flows.resource import API_VERSION, KIND, FlowSpec
 from flowgen.flows.validation import validate
-from flowgen.store.resources import DirectoryResources, resource_text
+from flowgen.store.resources import DirectoryResources, bundled_text, resource_text
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class LoadedFlow:
     checked: CheckedFlow
     app: AppConfig  # with a Flow's own `config`
     incarnation: str = ""
-    bundled_resources: dict[str, str] = field(default_factory=dict)
+    bundled_resources: dict[str, str | bytes] = field(default_factory=dict)
     resources: Path | None = None  # the folder that it was checked with
 
     def claims(self) -> list[str]:
@@ -232,7 +234,7 @@ class Loader:
                 findings.append(Finding(message, ("spec", "config", key)))
         return findings
 
-    def _check(self, raw: Any, app: AppConfig, bundled: dict[str, str]) -> CheckedFlow:
+    def _check(self, raw: Any, app: AppConfig, bundled: dict[str, str | bytes]) -> CheckedFlow:
         if app.flows.allows_python or not (app.resources.stored or self._is_from_nats):
             return self._check_with_resources(raw, app, bundled)
         from flowgen.flows.trust import refused_resources, refused_tasks
@@ -243,7 +245,7 @@ class Loader:
         checked.problems += refused_resources(raw, self._not_in_folder if app.resources.stored else ())
         return checked
 
-    def _check_with_resources(self, raw: Any, app: AppConfig, bundled: dict[str, str]) -> CheckedFlow:
+    def _check_with_resources(self, raw: Any, app: AppConfig, bundled: dict[str, str | bytes]) -> CheckedFlow:
         local = self._resource_reader(bundled)
         if not app.resources.stored:
             checked = check_flow(raw, app, local, self._env)
@@ -278,11 +280,11 @@ class Loader:
     def _warn_of_yaml(self, file: Path, document: Document) -> None:
         self.diagnostics += (Diagnostic(str(file), message, line, warning=True) for line, message in document.warnings)
 
-    def _resource_reader(self, bundled: dict[str, str]) -> Callable[[str], str | None] | None:
+    def _resource_reader(self, bundled: dict[str, str | bytes]) -> Callable[[str], str | None] | None:
         if self._folder is None:
-            return bundled.get if bundled else None
+            return (lambda key: bundled_text(key, bundled)) if bundled else None
         folder = DirectoryResources(self._folder)
-        return lambda key: bundled[key] if key in bundled else folder.read(key)
+        return lambda key: bundled_text(key, bundled) if key in bundled else folder.read(key)
 
     def _read(self, path: Path) -> list[Document]:
         try:
@@ -310,12 +312,20 @@ def _resembles_a_flow(value: dict[str, Any]) -> bool:
     return "flow" in value or any(isinstance(inner.get("tasks"), list) for inner in (value, *nested))
 
 
-def _bundled_resources(spec: dict[str, Any], config_maps: list[dict[str, Any]]) -> dict[str, str]:
+def _bundled_resources(spec: dict[str, Any], config_maps: list[dict[str, Any]]) -> dict[str, str | bytes]:
     return {
-        f"{source.get('prefix') or ''}{key}": str(text)
+        f"{source.get('prefix') or ''}{key}": content
         for source in spec.get("resourcesFrom", ())
         for config_map in config_maps
         if isinstance(config_map.get("metadata"), dict) and config_map["metadata"].get("name") == source["configMap"]
-        if isinstance(config_map.get("data"), dict)
-        for key, text in config_map["data"].items()
+        for key, content in _entries_of(config_map)
     }
+
+
+def _entries_of(config_map: dict[str, Any]) -> Iterator[tuple[str, str | bytes]]:
+    if isinstance(texts := config_map.get("data"), dict):
+        yield from ((key, str(text)) for key, text in texts.items())
+    if isinstance(encoded := config_map.get("binaryData"), dict):
+        for key, text in encoded.items():
+            with contextlib.suppress(ValueError):  # a task that needs it is told that it is missing
+                yield key, base64.b64decode(str(text))

@@ -1,5 +1,6 @@
 """Turns a flow file into a Flow with its ConfigMaps, and works out what else it needs from a cluster."""
 
+import base64
 import json
 import re
 import shlex
@@ -25,7 +26,7 @@ from flowgen.flows.resource import (
 from flowgen.flows.schemas import flow_schema
 from flowgen.flows.structural import INT_OR_STRING, Schema, structural
 from flowgen.settings import VERBATIM, Settings, template_mode
-from flowgen.store.resources import DirectoryResources
+from flowgen.store.resources import DirectoryResources, NotText
 
 _CONFIG_MAP_BYTES = 2**20
 # Without --server-side, kubectl copies each object into an annotation, and those may hold 256 KiB.
@@ -103,13 +104,20 @@ def _json_size(value: object) -> int:
     return len(text.encode()) + 5 * sum(map(text.count, "<>&"))
 
 
-def _named_resources(flow: LoadedFlow, folder: Path | None) -> dict[str, str]:
+def _named_resources(flow: LoadedFlow, folder: Path | None) -> dict[str, str | bytes]:
     keys = sorted({key for task in flow.checked.tasks for key in task.config.resource_keys(task.checking)})
     if folder is None:
         if keys:
             raise PermanentError(f"the flow needs the resource '{keys[0]}'; name its folder with --resources")
         return {}
-    return {str(PurePosixPath(key)): DirectoryResources(folder).read(key) or "" for key in keys}
+    return {str(PurePosixPath(key)): _content(DirectoryResources(folder), key) for key in keys}
+
+
+def _content(resources: DirectoryResources, key: str) -> str | bytes:
+    try:
+        return resources.read(key) or ""
+    except NotText:
+        return resources.read_bytes(key) or b""
 
 
 def _other_resources(shipment: Shipment, flow: LoadedFlow, folder: Path | None) -> dict[str, str]:
@@ -130,28 +138,29 @@ def _other_resources(shipment: Shipment, flow: LoadedFlow, folder: Path | None) 
     return texts
 
 
-def _check_fits(key: str, text: str) -> None:
+def _check_fits(key: str, text: str | bytes) -> None:
     name = key.rpartition("/")[2]
     if not _ENTRY_NAME.fullmatch(name):
         raise PermanentError(f"the resource '{key}' cannot be in a ConfigMap, whose names have only A-Z a-z 0-9 - _ .")
-    if len(name) + len(text.encode()) > _CONFIG_MAP_BYTES:
+    if len(name) + len(text.encode() if isinstance(text, str) else text) > _CONFIG_MAP_BYTES:
         raise PermanentError(f"the resource '{key}' is larger than the 1 MiB that a ConfigMap holds")
 
 
-def _add_config_maps(shipment: Shipment, flow_name: str, texts: dict[str, str]) -> list[dict[str, str]]:
+def _add_config_maps(shipment: Shipment, flow_name: str, texts: dict[str, str | bytes]) -> list[dict[str, str]]:
     """One for each folder, or more where a plain `kubectl apply` would find one too large."""
-    folders: dict[str, dict[str, str]] = {}
+    folders: dict[tuple[str, str], dict[str, str]] = {}
     for key, text in sorted(texts.items()):
         _check_fits(key, text)
         folder, slash, entry = key.rpartition("/")
-        folders.setdefault(folder + slash, {})[entry] = text
+        section, value = ("data", text) if isinstance(text, str) else ("binaryData", base64.b64encode(text).decode())
+        folders.setdefault((folder + slash, section), {})[entry] = value
     sources = []
     taken: set[str] = set()
-    for prefix, entries in folders.items():
+    for (prefix, section), entries in folders.items():
         for data in _packed(entries):
             name = _unused(f"{flow_name}-{_object_name(prefix or 'resources')}", taken)
             metadata = {"name": name, "labels": {ROLE_LABEL: RESOURCES_ROLE}}
-            shipment.objects.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+            shipment.objects.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, section: data})
             sources.append({"configMap": name, "prefix": prefix} if prefix else {"configMap": name})
     if len(sources) > MAX_RESOURCE_SOURCES:
         raise PermanentError(f"the resources need {len(sources)} ConfigMaps; a Flow takes {MAX_RESOURCE_SOURCES}")

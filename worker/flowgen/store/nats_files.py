@@ -51,6 +51,10 @@ class NatsResources(Resources):
         text = await self._folder.get(key)
         return resource_text(key, await self._files.get(key)) if text is None else text
 
+    async def get_bytes(self, key: str) -> bytes | None:
+        content = await self._folder.get_bytes(key)
+        return await self._files.get(key) if content is None else content
+
     async def python_code(self, key: str) -> str:
         if self._allows_python:
             return await self.require(key)

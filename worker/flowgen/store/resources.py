@@ -13,10 +13,23 @@ MAX_RESOURCE_BYTES = 16 * 2**20
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
 
 
+class NotText(PermanentError):
+    def __init__(self, key: str) -> None:
+        super().__init__(f"the resource '{key}' is not UTF-8 text")
+
+
 class Resources(ABC):
     @abstractmethod
     async def get(self, key: str) -> str | None:
         """None when there is no such resource."""
+
+    async def get_bytes(self, key: str) -> bytes | None:
+        text = await self.get(key)
+        return None if text is None else text.encode()
+
+    async def require_bytes(self, key: str) -> bytes:
+        content = await self.get_bytes(key)
+        return (await self.require(key)).encode() if content is None else content  # which says why it is missing
 
     async def require(self, key: str) -> str:
         text = await self.get(key)
@@ -41,7 +54,7 @@ def resource_text(key: str, content: bytes | None) -> str | None:
     try:
         return None if content is None else text_of_file(content)
     except UnicodeDecodeError:
-        raise PermanentError(f"the resource '{key}' is not UTF-8 text") from None
+        raise NotText(key) from None
 
 
 class NoResources(Resources):
@@ -61,7 +74,13 @@ class DirectoryResources(Resources):
     async def get(self, key: str) -> str | None:
         return await asyncio.to_thread(self.read, key)
 
+    async def get_bytes(self, key: str) -> bytes | None:
+        return await asyncio.to_thread(self.read_bytes, key)
+
     def read(self, key: str) -> str | None:
+        return resource_text(key, self.read_bytes(key))
+
+    def read_bytes(self, key: str) -> bytes | None:
         if "\0" in key or key.startswith("/") or ".." in key.split("/"):
             return None
         try:
@@ -70,7 +89,7 @@ class DirectoryResources(Resources):
                 return None
             if path.stat().st_size > MAX_RESOURCE_BYTES:
                 raise PermanentError(f"the resource '{key}' is larger than {MAX_RESOURCE_BYTES >> 20} MiB")
-            return resource_text(key, path.read_bytes())
+            return path.read_bytes()
         except OSError as error:
             if error.errno in _NOT_THERE:
                 return None
@@ -80,12 +99,21 @@ class DirectoryResources(Resources):
 class BundledResources(Resources):
     """Resources that came with a flow, as the ConfigMaps beside a Flow manifest do, in front of the worker's own."""
 
-    def __init__(self, bundled: Mapping[str, str], others: Resources) -> None:
+    def __init__(self, bundled: Mapping[str, str | bytes], others: Resources) -> None:
         self._bundled = bundled
         self._others = others
 
     async def get(self, key: str) -> str | None:
-        return self._bundled[key] if key in self._bundled else await self._others.get(key)
+        return bundled_text(key, self._bundled) if key in self._bundled else await self._others.get(key)
+
+    async def get_bytes(self, key: str) -> bytes | None:
+        content = self._bundled[key] if key in self._bundled else await self._others.get_bytes(key)
+        return content.encode() if isinstance(content, str) else content
 
     async def python_code(self, key: str) -> str:
-        return self._bundled[key] if key in self._bundled else await self._others.python_code(key)
+        return await (self.require(key) if key in self._bundled else self._others.python_code(key))
+
+
+def bundled_text(key: str, bundled: Mapping[str, str | bytes]) -> str | None:
+    content = bundled.get(key)
+    return content if isinstance(content, str) else resource_text(key, content)

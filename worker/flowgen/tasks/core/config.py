@@ -93,6 +93,7 @@ class IterateConfig(ProcessorConfig):
     """
 
     reaches_outside = False
+    rows_in_an_event = "one"
 
     iterate_key: Annotated[str | None, VERBATIM] = option(
         None, "The top-level key that holds the array; unset, the data itself is the array."
@@ -165,6 +166,7 @@ class ConvertConfig(ProcessorConfig):
     """
 
     reaches_outside = False
+    rows_in_an_event = "as_in_its_input"
 
     target_format: Literal["json", "arrow", "avro", "bytes"] = option(
         "avro", "The format to convert to. `bytes` takes base64 text, or a file that was uploaded in a form."
@@ -193,6 +195,7 @@ class LogConfig(ProcessorConfig):
     """
 
     reaches_outside = False
+    rows_in_an_event = "as_in_its_input"
 
     level: Literal["trace", "debug", "info", "warn", "error"] = option("info", "The level of the log line.")
     include_meta: bool = option(False, "Log the event's meta too.")

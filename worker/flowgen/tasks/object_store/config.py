@@ -143,6 +143,7 @@ class ObjectStoreConfig(ReadOptions, _Operation):
 
 class _Inbox(RedeliveringConfig):
     runs_once = True
+    rows_in_an_event = "any"
 
     path: str = required("The files to read: a glob such as `s3://bucket/in/*.csv`, or a folder.")
     interval: Annotated[Duration, POSITIVE] = option("10s", "The wait between two looks at `path`.")

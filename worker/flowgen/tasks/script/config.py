@@ -36,6 +36,7 @@ class ScriptConfig(ProcessorConfig):
 
     runs_code = True
     reaches_outside = False
+    rows_in_an_event = "as_in_its_input"
     app_defaults: ClassVar[Mapping[str, str]] = {**ProcessorConfig.app_defaults, "returns": "script_returns"}
     renamed: ClassVar[Mapping[str, Renamed]] = {"sandbox": Renamed()}
 

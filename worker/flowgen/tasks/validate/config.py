@@ -19,6 +19,7 @@ class ValidateConfig(ProcessorConfig):
     """
 
     reaches_outside = False
+    rows_in_an_event = "as_in_its_input"
 
     # BaseModel has a method named `schema`.
     json_schema: Annotated[ResourceRef | dict[str, Any] | str, VERBATIM] = required(

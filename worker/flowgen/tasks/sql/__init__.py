@@ -1,0 +1,1 @@
+"""The `sql` task: a query over each event's rows, on DuckDB."""
