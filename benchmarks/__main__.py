@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import reports
 from benchmarks.measuring import OURS, Contender
-from benchmarks.scenarios import brokers, calls, files, http, ordering, workers
+from benchmarks.scenarios import brokers, calls, files, http, ordering, sql, workers
 
 SCENARIOS = {
     scenario.__name__: scenario
@@ -17,6 +17,9 @@ SCENARIOS = {
         http.http,
         files.csv,
         files.memory,
+        sql.sql,
+        sql.sql_memory,
+        sql.sql_call,
         calls.script,
         calls.hop,
         ordering.keys,

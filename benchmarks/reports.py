@@ -14,6 +14,8 @@ _COLUMNS = {
     "cores": ("Cores busy", ".2f"),
     "cpu_s": ("CPU, s", ".2f"),
     "cpu_s_after": ("At 10×, s", ".2f"),
+    "cpu_ms": ("CPU, ms", ".1f"),
+    "import_mb": ("The import's memory, MB", ".0f"),
     "growth": ("Growth", ".1f"),
     "speed_up": ("Times as fast", ".1f"),
     "peak_mb": ("Peak memory, MB", ".0f"),

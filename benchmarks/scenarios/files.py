@@ -12,31 +12,33 @@ _ROWS_IN_A_BLOCK = 100_000
 
 
 def csv(folder, options):
-    rows = _write_orders(folder / "orders.csv", options.scaled(1000 * 10**6))
+    rows = write_orders(folder / "orders.csv", options.scaled(1000 * 10**6))
     contenders = [
-        Contender(OURS, _converting(folder, "orders")),
+        Contender(OURS, converting(folder, "orders")),
         Contender("Bare streaming pyarrow", module("pyarrow_csv", folder / "orders.csv", folder / "out"), target=0.8),
     ]
-    return compare("CSV → Parquet", options.chosen(contenders), lambda one: _measure(one, folder, rows), options.runs)
+    return compare("CSV → Parquet", options.chosen(contenders), lambda one: measure(one, folder, rows), options.runs)
 
 
 def memory(folder, options):
     sizes = {f"{options.scaled(size):,} MB": options.scaled(size) * 10**6 for size in (200, 2000)}
-    rows = {name: _write_orders(folder / f"{size}.csv", size) for name, size in sizes.items()}
-    contenders = [Contender(name, _converting(folder, str(size))) for name, size in sizes.items()]
+    rows = {name: write_orders(folder / f"{size}.csv", size) for name, size in sizes.items()}
+    contenders = [Contender(name, converting(folder, str(size))) for name, size in sizes.items()]
     title = "CSV → Parquet by the file's size (target: peaks within 25%)"
-    return compare(title, contenders, lambda one: _measure(one, folder, rows[one.name]), options.runs)
+    return compare(title, contenders, lambda one: measure(one, folder, rows[one.name]), options.runs)
 
 
-def _converting(folder, name):
+def converting(folder, name, *between):
     read = {"name": "in", "operation": "read", "path": f"file://{folder}/{name}.csv", "batch_size": 100_000}
     write = {"name": "out", "operation": "write", "path": f"file://{folder}/out", "compression": "zstd"}
     return flowgen(
-        folder, name, [{"generate": {"name": "once", "count": 1}}, {"object_store": read}, {"object_store": write}]
+        folder,
+        name,
+        [{"generate": {"name": "once", "count": 1}}, {"object_store": read}, *between, {"object_store": write}],
     )
 
 
-def _write_orders(path, size):
+def write_orders(path, size):
     """Returns the number of rows."""
     pick = random.Random(0)
     block = "".join(
@@ -53,7 +55,7 @@ def _write_orders(path, size):
     return blocks * _ROWS_IN_A_BLOCK
 
 
-def _measure(contender, folder, rows):
+def measure(contender, folder, rows):
     shutil.rmtree(folder / "out", ignore_errors=True)
     taken, output = run_to_end(contender, folder)
     numbers = pyarrow.dataset.dataset(folder / "out").to_batches(["number"])

@@ -176,7 +176,9 @@ async def test_repeated_column_names_are_numbered(last):
 
 
 async def test_order_is_kept_when_a_column_is_cast():
-    found = await rows("SELECT sum(range) AS n FROM range(5000) GROUP BY range ORDER BY range DESC; -- the end")
+    query = "SELECT sum(range) AS n, 'éé;' AS t FROM range(5000) GROUP BY range ORDER BY range DESC; -- the end"
+    found = await rows(query)
+    assert found[0]["t"] == "éé;"
     assert [row["n"] for row in found] == list(range(4999, -1, -1))
 
 
@@ -206,6 +208,7 @@ async def test_the_environment_fills_the_query_and_stays_out_of_errors(monkeypat
     ("query", "cause"),
     [
         ("SELECT n,\n  nope\nFROM event", 'line 2: .*"nope" not found.*declare it in `schema`'),
+        ("SELECT sum(n),\n min('a' || n)::INT FROM event;", "line 2: .*'a1' to INT"),
         ("SELECT n\n\nFROM events", "line 3: .*events does not exist"),
         ("SELECT\n (CASE WHEN range > 1500000 THEN 'a' ELSE '1' END)::INT FROM range(2000000)", "line 2: .*'a' to INT"),
     ],

@@ -38,7 +38,7 @@ def lookup_table(content: bytes, options: LookupTable, schema: str | None, limit
         parts.append(payload)
         if (size := size + payload.size()) > limit:
             raise PermanentError(f"{options.resource} holds more than max_memory")
-    table = table_of(parts[0] if len(parts) == 1 else Batch(parts, {})) if parts else None
+    table = table_of(parts[0] if len(parts) == 1 else Batch(parts, {"batch_size": len(parts)})) if parts else None
     if table is None or not table.num_columns:
         raise PermanentError(f"{options.resource} has no rows")
     return table

@@ -8,8 +8,8 @@ import duckdb
 
 from flowgen.tasks.sql.sandbox import Mistake, mistake_of, open_database
 
-# Among the others are some that change the database, such as enable_logging, or that run SQL which they get as text.
-_TABLE_FUNCTIONS = ("generate_series", "json_each", "json_tree", "range", "repeat", "repeat_row", "unnest")
+# Other table functions may change the database, such as enable_logging, or run SQL that they get as text.
+_ALLOWED = ("generate_series", "json_each", "json_tree", "range", "repeat", "repeat_row", "unnest")
 _ONLY_SELECT = "a query is one SELECT statement, and can change nothing"
 
 
@@ -34,6 +34,15 @@ def mistake_in(query: str, parameters: int) -> Mistake | None:
     return next(_refusals(tree, query), None) or _parameter_mistake(set(statements[0].named_parameters), parameters)
 
 
+def without_semicolons(query: str) -> str:
+    """One statement, in a form that can be a subquery."""
+    text = bytearray(query.encode())
+    for start, _ in duckdb.tokenize(query):
+        if text[start : start + 1] == b";":
+            text[start] = ord(" ")
+    return text.decode()
+
+
 def _refusals(tree: Any, query: str) -> Iterator[Mistake]:
     waiting = [tree]
     while waiting:
@@ -45,12 +54,10 @@ def _refusals(tree: Any, query: str) -> Iterator[Mistake]:
             kind = str(node.get("type"))
             if kind.endswith("_QUERY_NODE"):  # an INSERT, say, inside WITH
                 yield Mistake(_ONLY_SELECT)
-            elif (
-                kind == "TABLE_FUNCTION" and (name := node["function"]["function_name"]).lower() not in _TABLE_FUNCTIONS
-            ):
+            elif kind == "TABLE_FUNCTION" and (name := node["function"]["function_name"]).lower() not in _ALLOWED:
                 cause = (
                     f"{name}() is not available. A query reads `event`, the files named in `tables`, and the table "
-                    f"functions {', '.join(_TABLE_FUNCTIONS)}"
+                    f"functions {', '.join(_ALLOWED)}"
                 )
                 yield Mistake(cause, query.encode().count(b"\n", 0, node["query_location"]) + 1)
 

@@ -15,7 +15,7 @@ from flowgen.tasks.sql import inputs
 from flowgen.tasks.sql.config import ENV_PLACEHOLDER, LookupTable, SqlConfig
 from flowgen.tasks.sql.query import Query
 from flowgen.tasks.sql.session import Session
-from flowgen.tasks.sql.statement import mistake_in
+from flowgen.tasks.sql.statement import mistake_in, without_semicolons
 
 _SECONDS_BETWEEN_LOOKS = 0.1
 
@@ -38,7 +38,7 @@ class Sql(Processor[SqlConfig]):
             raise PermanentError(str(mistake))
         schema = schemas.columns(await context.text_of(config.row_schema)) if config.row_schema else None
         tables = {name: await self._load(name, table) for name, table in config.tables.items()}
-        self._query = Query(config, text, schema, tables)
+        self._query = Query(config, without_semicolons(text), schema, tables)
 
     async def close(self) -> None:
         for session in list(self._sessions):
