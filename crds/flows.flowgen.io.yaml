@@ -4788,6 +4788,89 @@ spec:
                           - master_record_id
                           - record_ids_to_merge
                           description: Merges one or two Salesforce records into another.
+                        plugin:
+                          type: object
+                          properties:
+                            name:
+                              type: string
+                              pattern: ^[A-Za-z0-9_-]+$
+                              maxLength: 63
+                              description: Unique within the flow.
+                            depends_on:
+                              type: array
+                              items:
+                                type: string
+                                pattern: ^[A-Za-z0-9_-]+$
+                                maxLength: 63
+                              maxItems: 32
+                              description: Earlier tasks to receive from, instead of the previous one.
+                            retry:
+                              type: object
+                              properties:
+                                max_attempts:
+                                  x-kubernetes-int-or-string: true
+                                  minimum: 1
+                                  pattern: ^(unlimited|none)$
+                                  description: Attempts in all, the first included, or `unlimited`.
+                                initial_backoff:
+                                  type: string
+                                  description: The first wait. Each later one doubles, ±50%.
+                                max_backoff:
+                                  type: string
+                                  description: The longest wait, at most 5 minutes.
+                              description: Replaces the app's retry settings for this task.
+                            max_in_flight:
+                              type: integer
+                              minimum: 1
+                              maximum: 1000000
+                              description: Events handled at a time, or a source's unacknowledged messages.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
+                            ack_timeout:
+                              type: string
+                              description: A message that the flow has not finished by then is delivered again.
+                            max_deliver:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              pattern: ^(unlimited|none)$
+                              description: Skip a message after it has failed this often on its own; this loses it. Unset,
+                                never.
+                            backoff:
+                              type: array
+                              items:
+                                type: string
+                              maxItems: 100
+                              description: Waits between deliveries, the last repeating; by default they grow as `retry` says.
+                            when:
+                              type: string
+                              minLength: 1
+                              description: Take only events for which this Rhai is true, or `otherwise`.
+                            into:
+                              type: string
+                              minLength: 1
+                              description: Pass on the input, with the result under this key.
+                            rate_limit:
+                              type: string
+                              description: The most attempts in each worker, such as 10/s.
+                            order_by:
+                              type: string
+                              minLength: 1
+                              description: Events with equal values of this keep their order.
+                            type:
+                              type: string
+                              minLength: 1
+                              maxLength: 128
+                              description: The plugin's name in the entry point group flowgen.tasks.
+                            config:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              description: The plugin's own fields, which its model checks.
+                          required:
+                          - name
+                          - type
+                          description: Runs a source or a processor from an installed package.
                       x-kubernetes-validations:
                       - rule: '[has(self.generate), has(self.iterate), has(self.buffer), has(self.convert), has(self.log),
                           has(self.validate), has(self.script), has(self.python), has(self.sql), has(self.http_endpoint),
@@ -4799,7 +4882,8 @@ spec:
                           has(self.mcp_tool), has(self.mcp_resource), has(self.mcp_prompt), has(self.salesforce_pubsubapi_subscriber),
                           has(self.salesforce_pubsubapi_publisher), has(self.salesforce_restapi_sobject), has(self.salesforce_restapi_composite),
                           has(self.salesforce_restapi_query), has(self.salesforce_restapi_search), has(self.salesforce_bulkapi_query_job),
-                          has(self.salesforce_toolingapi), has(self.salesforce_soapapi_merge)].exists_one(given, given)'
+                          has(self.salesforce_toolingapi), has(self.salesforce_soapapi_merge), has(self.plugin)].exists_one(given,
+                          given)'
                         message: a task is a map with one key, a known task type, and its fields are indented under that key
                     minItems: 1
                     maxItems: 128
@@ -4824,8 +4908,8 @@ spec:
                         ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
                         : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
                         ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
-                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : '''')].map(n, n.filter(a, a
-                        != '''' && n.indexOf(a) != n.lastIndexOf(a)))[0]) == 0'
+                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : has(t.plugin) ? t.plugin.name
+                        : '''')].map(n, n.filter(a, a != '''' && n.indexOf(a) != n.lastIndexOf(a)))[0]) == 0'
                       message: task names must be unique
                       messageExpression: '''there is more than one task named "%s"''.format([[self.map(t, has(t.generate)
                         ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
@@ -4847,8 +4931,8 @@ spec:
                         ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
                         : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
                         ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
-                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : '''')].map(n, n.filter(a, a
-                        != '''' && n.indexOf(a) != n.lastIndexOf(a)))[0][0]])'
+                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : has(t.plugin) ? t.plugin.name
+                        : '''')].map(n, n.filter(a, a != '''' && n.indexOf(a) != n.lastIndexOf(a)))[0][0]])'
                     - rule: 'size([self.map(t, has(t.generate) ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer)
                         ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name
                         : has(t.script) ? t.script.name : has(t.python) ? t.python.name : has(t.sql) ? t.sql.name : has(t.http_endpoint)
@@ -4868,13 +4952,13 @@ spec:
                         ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
                         : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
                         ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
-                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : '''')].map(n, [n.join('','')
-                        + '',''].map(all, self.map(t, [all.split('','', n.indexOf(has(t.generate) ? t.generate.name : has(t.iterate)
-                        ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ?
-                        t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name : has(t.python) ? t.python.name
-                        : has(t.sql) ? t.sql.name : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name
-                        : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name :
-                        has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
+                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : has(t.plugin) ? t.plugin.name
+                        : '''')].map(n, [n.join('','') + '',''].map(all, self.map(t, [all.split('','', n.indexOf(has(t.generate)
+                        ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
+                        ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name
+                        : has(t.python) ? t.python.name : has(t.sql) ? t.sql.name : has(t.http_endpoint) ? t.http_endpoint.name
+                        : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce)
+                        ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
                         ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
                         ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
                         : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
@@ -4889,16 +4973,16 @@ spec:
                         ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
                         : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
                         ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
-                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : '''') + 1)].map(earlier, (has(t.generate)
-                        && has(t.generate.depends_on) ? t.generate.depends_on : has(t.iterate) && has(t.iterate.depends_on)
-                        ? t.iterate.depends_on : has(t.buffer) && has(t.buffer.depends_on) ? t.buffer.depends_on : has(t.convert)
-                        && has(t.convert.depends_on) ? t.convert.depends_on : has(t.log) && has(t.log.depends_on) ? t.log.depends_on
-                        : has(t.validate) && has(t.validate.depends_on) ? t.validate.depends_on : has(t.script) && has(t.script.depends_on)
-                        ? t.script.depends_on : has(t.python) && has(t.python.depends_on) ? t.python.depends_on : has(t.sql)
-                        && has(t.sql.depends_on) ? t.sql.depends_on : has(t.http_endpoint) && has(t.http_endpoint.depends_on)
-                        ? t.http_endpoint.depends_on : has(t.http_request) && has(t.http_request.depends_on) ? t.http_request.depends_on
-                        : has(t.kafka_subscribe) && has(t.kafka_subscribe.depends_on) ? t.kafka_subscribe.depends_on : has(t.kafka_produce)
-                        && has(t.kafka_produce.depends_on) ? t.kafka_produce.depends_on : has(t.nats_jetstream_subscriber)
+                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : has(t.plugin) ? t.plugin.name
+                        : '''') + 1)].map(earlier, (has(t.generate) && has(t.generate.depends_on) ? t.generate.depends_on
+                        : has(t.iterate) && has(t.iterate.depends_on) ? t.iterate.depends_on : has(t.buffer) && has(t.buffer.depends_on)
+                        ? t.buffer.depends_on : has(t.convert) && has(t.convert.depends_on) ? t.convert.depends_on : has(t.log)
+                        && has(t.log.depends_on) ? t.log.depends_on : has(t.validate) && has(t.validate.depends_on) ? t.validate.depends_on
+                        : has(t.script) && has(t.script.depends_on) ? t.script.depends_on : has(t.python) && has(t.python.depends_on)
+                        ? t.python.depends_on : has(t.sql) && has(t.sql.depends_on) ? t.sql.depends_on : has(t.http_endpoint)
+                        && has(t.http_endpoint.depends_on) ? t.http_endpoint.depends_on : has(t.http_request) && has(t.http_request.depends_on)
+                        ? t.http_request.depends_on : has(t.kafka_subscribe) && has(t.kafka_subscribe.depends_on) ? t.kafka_subscribe.depends_on
+                        : has(t.kafka_produce) && has(t.kafka_produce.depends_on) ? t.kafka_produce.depends_on : has(t.nats_jetstream_subscriber)
                         && has(t.nats_jetstream_subscriber.depends_on) ? t.nats_jetstream_subscriber.depends_on : has(t.nats_jetstream_publisher)
                         && has(t.nats_jetstream_publisher.depends_on) ? t.nats_jetstream_publisher.depends_on : has(t.nats_kv_store)
                         && has(t.nats_kv_store.depends_on) ? t.nats_kv_store.depends_on : has(t.git_sync) && has(t.git_sync.depends_on)
@@ -4925,7 +5009,8 @@ spec:
                         : has(t.salesforce_bulkapi_query_job) && has(t.salesforce_bulkapi_query_job.depends_on) ? t.salesforce_bulkapi_query_job.depends_on
                         : has(t.salesforce_toolingapi) && has(t.salesforce_toolingapi.depends_on) ? t.salesforce_toolingapi.depends_on
                         : has(t.salesforce_soapapi_merge) && has(t.salesforce_soapapi_merge.depends_on) ? t.salesforce_soapapi_merge.depends_on
-                        : []).filter(d, !(d in earlier)))[0]).filter(s, size(s) > 0))[0])[0]) == 0'
+                        : has(t.plugin) && has(t.plugin.depends_on) ? t.plugin.depends_on : []).filter(d, !(d in earlier)))[0]).filter(s,
+                        size(s) > 0))[0])[0]) == 0'
                       message: depends_on may name only earlier tasks
                       messageExpression: '''depends_on names "%s", which is not an earlier task''.format([[self.map(t, has(t.generate)
                         ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
@@ -4947,13 +5032,13 @@ spec:
                         ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
                         : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
                         ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
-                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : '''')].map(n, [n.join('','')
-                        + '',''].map(all, self.map(t, [all.split('','', n.indexOf(has(t.generate) ? t.generate.name : has(t.iterate)
-                        ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ?
-                        t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name : has(t.python) ? t.python.name
-                        : has(t.sql) ? t.sql.name : has(t.http_endpoint) ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name
-                        : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce) ? t.kafka_produce.name :
-                        has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
+                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : has(t.plugin) ? t.plugin.name
+                        : '''')].map(n, [n.join('','') + '',''].map(all, self.map(t, [all.split('','', n.indexOf(has(t.generate)
+                        ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
+                        ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name
+                        : has(t.python) ? t.python.name : has(t.sql) ? t.sql.name : has(t.http_endpoint) ? t.http_endpoint.name
+                        : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce)
+                        ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
                         ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
                         ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
                         : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
@@ -4968,16 +5053,16 @@ spec:
                         ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
                         : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
                         ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
-                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : '''') + 1)].map(earlier, (has(t.generate)
-                        && has(t.generate.depends_on) ? t.generate.depends_on : has(t.iterate) && has(t.iterate.depends_on)
-                        ? t.iterate.depends_on : has(t.buffer) && has(t.buffer.depends_on) ? t.buffer.depends_on : has(t.convert)
-                        && has(t.convert.depends_on) ? t.convert.depends_on : has(t.log) && has(t.log.depends_on) ? t.log.depends_on
-                        : has(t.validate) && has(t.validate.depends_on) ? t.validate.depends_on : has(t.script) && has(t.script.depends_on)
-                        ? t.script.depends_on : has(t.python) && has(t.python.depends_on) ? t.python.depends_on : has(t.sql)
-                        && has(t.sql.depends_on) ? t.sql.depends_on : has(t.http_endpoint) && has(t.http_endpoint.depends_on)
-                        ? t.http_endpoint.depends_on : has(t.http_request) && has(t.http_request.depends_on) ? t.http_request.depends_on
-                        : has(t.kafka_subscribe) && has(t.kafka_subscribe.depends_on) ? t.kafka_subscribe.depends_on : has(t.kafka_produce)
-                        && has(t.kafka_produce.depends_on) ? t.kafka_produce.depends_on : has(t.nats_jetstream_subscriber)
+                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : has(t.plugin) ? t.plugin.name
+                        : '''') + 1)].map(earlier, (has(t.generate) && has(t.generate.depends_on) ? t.generate.depends_on
+                        : has(t.iterate) && has(t.iterate.depends_on) ? t.iterate.depends_on : has(t.buffer) && has(t.buffer.depends_on)
+                        ? t.buffer.depends_on : has(t.convert) && has(t.convert.depends_on) ? t.convert.depends_on : has(t.log)
+                        && has(t.log.depends_on) ? t.log.depends_on : has(t.validate) && has(t.validate.depends_on) ? t.validate.depends_on
+                        : has(t.script) && has(t.script.depends_on) ? t.script.depends_on : has(t.python) && has(t.python.depends_on)
+                        ? t.python.depends_on : has(t.sql) && has(t.sql.depends_on) ? t.sql.depends_on : has(t.http_endpoint)
+                        && has(t.http_endpoint.depends_on) ? t.http_endpoint.depends_on : has(t.http_request) && has(t.http_request.depends_on)
+                        ? t.http_request.depends_on : has(t.kafka_subscribe) && has(t.kafka_subscribe.depends_on) ? t.kafka_subscribe.depends_on
+                        : has(t.kafka_produce) && has(t.kafka_produce.depends_on) ? t.kafka_produce.depends_on : has(t.nats_jetstream_subscriber)
                         && has(t.nats_jetstream_subscriber.depends_on) ? t.nats_jetstream_subscriber.depends_on : has(t.nats_jetstream_publisher)
                         && has(t.nats_jetstream_publisher.depends_on) ? t.nats_jetstream_publisher.depends_on : has(t.nats_kv_store)
                         && has(t.nats_kv_store.depends_on) ? t.nats_kv_store.depends_on : has(t.git_sync) && has(t.git_sync.depends_on)
@@ -5004,7 +5089,8 @@ spec:
                         : has(t.salesforce_bulkapi_query_job) && has(t.salesforce_bulkapi_query_job.depends_on) ? t.salesforce_bulkapi_query_job.depends_on
                         : has(t.salesforce_toolingapi) && has(t.salesforce_toolingapi.depends_on) ? t.salesforce_toolingapi.depends_on
                         : has(t.salesforce_soapapi_merge) && has(t.salesforce_soapapi_merge.depends_on) ? t.salesforce_soapapi_merge.depends_on
-                        : []).filter(d, !(d in earlier)))[0]).filter(s, size(s) > 0))[0])[0][0][0]])'
+                        : has(t.plugin) && has(t.plugin.depends_on) ? t.plugin.depends_on : []).filter(d, !(d in earlier)))[0]).filter(s,
+                        size(s) > 0))[0])[0][0][0]])'
                   name:
                     type: string
                     description: The name in logs and metrics; by default the file's or the Flow's.

@@ -10,6 +10,7 @@ pytest_plugins = [
     "tests.support.servers",
     "tests.support.nats",
     "tests.support.object_stores",
+    "tests.support.plugins",
 ]
 
 

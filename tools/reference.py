@@ -13,6 +13,7 @@ from flowgen.flows.model import FlowSettings
 from flowgen.flows.resource import FlowSpec
 from flowgen.settings import PER_EVENT, Settings, nested_model, template_mode
 from flowgen.testing.model import Suite
+from tools.api_reference import api_sections
 
 ROOT = Path(__file__).parents[1]
 _NOTICE = "<!-- Made from the config models by `make generate`. -->\n"
@@ -42,6 +43,11 @@ def reference_pages() -> dict[str, str]:
         "The `spec` of a Flow. `flow` is a [flow file](flow.md)'s, and `config` is the [app config](app-config.md).",
         _table(FlowSpec, closed=("flow", "config")),
     )
+    pages["api.md"] = _page(
+        "flowgen.api",
+        "All that a task or a [plugin](../plugins.md) imports. [Adding a task](../adding-a-task.md) shows it in use.",
+        *api_sections(),
+    )
     return pages
 
 
@@ -55,19 +61,19 @@ def _index() -> str:
         lines = [
             f"| [`{name}`]({name}.md) | {' '.join(_about(model).partition(chr(10) * 2)[0].split())} |"
             for name, model in models.items()
-            if issubclass(model, SourceConfig) == sources
+            if issubclass(model, SourceConfig if sources else ProcessorConfig)
         ]
         return "\n".join(["| Task | What it does |", "|---|---|", *lines])
 
     general = "[Flow file](flow.md) · [App config](app-config.md) · [Flow resource](flow-resource.md)"
-    general += " · [Flow test](flow-test.md)"
+    general += " · [Flow test](flow-test.md) · [flowgen.api](api.md)"
     return _page("Reference", general, "## Sources", rows(True), "## Processors", rows(False))
 
 
 def _task_page(task_type: TaskType) -> str:
     model = task_type.config_class()
     notes = ["It also has the [fields of every task](flow.md#fields-of-every-task)."]
-    if issubclass(model, ProcessorConfig) and task_type.name != "buffer":
+    if issubclass(model, ProcessorConfig) and task_type.name not in ("buffer", "plugin"):
         notes.append(f"`max_in_flight` defaults to {'64' if model.waits_on_service else 'the number of CPUs'}.")
     if task_type.extra:
         notes.append(f"It needs the `{task_type.extra}` extra.")

@@ -60,7 +60,7 @@ def check_spec(spec: Body, resources: dict[str, str | None], app_defaults: Body 
     config = _pod_config(app_defaults or {}, spec.get("config", {}))
     validated = validate(FlowSpec, spec | {"flow": {"tasks": [None]}, "config": config})
     app = validate(AppConfig, config).value
-    flow = check_flow(spec["flow"], app or AppConfig(), read_resource)
+    flow = check_flow(spec["flow"], app or AppConfig(), read_resource, imports_plugins=False)
     if flow.ok and validated.value and validated.value.replicas > 1:
         flow.problems += replica_warnings(flow, validated.value.replicas)
     found = [(finding, _describe(finding, spec)) for finding in validated.findings]
@@ -126,7 +126,7 @@ def _needs(flow: CheckedFlow, app: AppConfig) -> Needs:
         ports=_ports(flow, app),
         health_port=(app.health or HealthSettings()).port,
         grace_seconds=math.ceil(sum(_stop_times(flow, app))) + _SECONDS_TO_EXIT,
-        sources=sorted({task.type.name for task in flow.main_tasks() if isinstance(task.config, SourceConfig)}),
+        sources=sorted({task.type.label for task in flow.main_tasks() if isinstance(task.config, SourceConfig)}),
         config_map_store=_uses_config_maps(app),
     )
 

@@ -4,9 +4,10 @@ import pytest
 
 from flowgen.api import RedeliveringConfig
 from flowgen.conformance import SourceConformance
-from flowgen.flows.catalogue import TASK_TYPES
+from flowgen.flows.catalogue import PLUGIN, TASK_TYPES
 
 REDELIVERING = [kind for kind in TASK_TYPES.values() if issubclass(kind.config_class(), RedeliveringConfig)]
+REDELIVERING.remove(TASK_TYPES[PLUGIN])  # it has the fields of both kinds, and no class
 
 
 @pytest.mark.parametrize("kind", REDELIVERING, ids=lambda kind: kind.name)

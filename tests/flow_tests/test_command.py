@@ -123,7 +123,7 @@ def test_lint_passes_over_test_files(tmp_path):
     assert "Checked 1 flow" in flowgen("lint", tmp_path).stdout
 
 
-def test_every_example_has_a_test_that_passes():
+def test_every_example_has_a_test_that_passes(example_plugin):
     files = set((REPOSITORY / "examples").rglob("*.yaml"))
     tests = {file for file in files if file.name.endswith(".test.yaml")}
     assert {file.with_suffix(".test.yaml") for file in files - tests} == tests

@@ -184,7 +184,7 @@ def test_a_folder_is_searched_for_flows_and_paths_give_identities(tmp_path):
         assert ([flow.identity for flow in loader.flows], loader.diagnostics) == (identities, [])
 
 
-def test_every_example_is_clean_and_matches_the_editor_schema():
+def test_every_example_is_clean_and_matches_the_editor_schema(example_plugin):
     schema = json.loads(flowgen("schema").stdout)
     jsonschema.Draft202012Validator.check_schema(schema)
     validator = jsonschema.Draft202012Validator(schema)

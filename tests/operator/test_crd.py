@@ -57,6 +57,14 @@ def test_it_would_still_fit_with_ten_more_task_types():
     assert len(json.dumps(with_task_types(len(TASK_TYPES) + 10)[0])) < 262_144 * 0.9
 
 
+def test_a_plugins_config_is_kept_whatever_it_holds_and_its_wiring_is_checked(namespace):
+    source = {"plugin": {"name": "in", "type": "acme", "max_deliver": 3, "config": {"any": [1, {"thing": True}]}}}
+    sink = {"plugin": {"name": "out", "type": "acme_sink", "depends_on": ["in"], "when": "true"}}
+    assert namespace.apply(flow(source, sink), dry_run=True)["spec"]["flow"]["tasks"] == [source, sink]
+    with pytest.raises(Refused, match='depends_on names "in", which is not an earlier task'):
+        namespace.apply(flow(sink, source), dry_run=True)
+
+
 def test_a_flow_is_stored_as_written_with_no_default_but_replicas(namespace):
     body = flow(
         {"generate": {"name": "tick", "count": 2, "payload": {"any": [1, {"thing": None}]}}},

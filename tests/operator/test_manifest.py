@@ -51,7 +51,7 @@ def request(name="send", **fields):
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_every_example_is_accepted(namespace, path, capsys):
+def test_every_example_is_accepted(namespace, path, capsys, example_plugin):
     resources = path.with_name("resources") if path.with_name("resources").is_dir() else None
 
     assert manifest(path, resources) == 0

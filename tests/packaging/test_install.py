@@ -51,4 +51,5 @@ def test_a_fresh_install_runs_the_demo(source, tmp_path):
     assert results == demo_results(UV.parent, cwd=ROOT / "examples")
     binding = run(programs / "python", "-c", "import flowgen._rhai as binding; print(binding.__file__)", **as_user)
     assert Path(binding.strip()).is_relative_to(tmp_path)
+    assert Path(binding.strip()).with_name("py.typed").is_file()
     assert not list(programs.parent.glob("lib/*/site-packages/kopf"))

@@ -57,6 +57,11 @@ def build_flowgen(*targets: str) -> list[str]:
         return [_build(f"flowgen-{target}:e2e", *options, f"--target={target}", ROOT) for target in targets]
 
 
+def extend_worker(name: str, context: Path, worker_image: str) -> str:
+    """Builds the Dockerfile in `context`, which starts from the argument WORKER_IMAGE."""
+    return _build(name, f"--build-arg=WORKER_IMAGE={worker_image}", context)
+
+
 def build_python() -> str:
     """Stands in for the public Python image. It trusts what this machine trusts, to get through the same proxy."""
     root = PYTHON.install()

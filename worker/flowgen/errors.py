@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from flowgen.known_secrets import hidden_in_text
+
 _SHORTAGES = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOSPC)
 _MOST_CAUSES = 16
 
@@ -80,8 +82,8 @@ def _causes(error: BaseException) -> list[BaseException]:
 
 def describe(error: BaseException) -> str:
     if isinstance(error, FlowgenError):
-        return str(error)
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+        return hidden_in_text(str(error))
+    return hidden_in_text(f"{type(error).__name__}: {error}".removesuffix(": "))
 
 
 def traceback_fields(error: BaseException | None) -> dict[str, Any]:

@@ -30,7 +30,9 @@ from flowgen.durations import parse_duration
 from flowgen.errors import PermanentError
 from flowgen.events import templates
 
+# Marks a field that is only checked at load, and that its task renders for each event.
 PER_EVENT = "per event"
+# Marks a field that is never a template.
 VERBATIM = "verbatim"
 # A missing variable must not switch a check off.
 _NEVER_UNSET = frozenset({"credentials_path", "required", "secret", "audience", "issuer"})
@@ -42,6 +44,7 @@ def option(default: Any, description: str, **constraints: Any) -> Any:
 
 
 def required(description: str, **constraints: Any) -> Any:
+    """A field with no default. The constraints are those of `pydantic.Field`."""
     return Field(description=description, **constraints)
 
 
@@ -62,6 +65,8 @@ class Loading:
 
 
 class Settings(BaseModel):
+    """A frozen pydantic model that refuses unknown fields and fills in `{{env.X}}`. Use it for a nested map."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True, hide_input_in_errors=True
     )
@@ -159,12 +164,15 @@ def _longer_than_zero(seconds: float | None) -> float | None:
 
 POSITIVE = AfterValidator(_longer_than_zero)
 
+# Seconds, written as in 30s or 5m.
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string", "format": "timespan"})]
+# A `Duration`, or None for `none` and `unlimited`.
 OptionalDuration = Annotated[
     float | None,
     BeforeValidator(_optional_duration),
     WithJsonSchema({"anyOf": [{"type": "string", "format": "timespan"}, {"type": "null"}]}),
 ]
+# A count from 1, or None for `unlimited` and `none`.
 OptionalCount = Annotated[
     Annotated[int, Field(ge=1)] | None,
     BeforeValidator(_word_as_none),
@@ -184,6 +192,7 @@ ByteBudget = Annotated[
     BeforeValidator(_byte_budget),
     WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1}, {"type": "string"}, {"type": "null"}]}),
 ]
+# Text that the task renders for each event, with `Template`.
 Templated = Annotated[str, PER_EVENT]
 
 
@@ -193,4 +202,5 @@ class ResourceRef(Settings):
     resource: str = required("The key of a resource, such as scripts/transform.rhai.", min_length=1)
 
 
+# Inline text or `{resource: key}`. `TaskContext.text_of` reads it.
 TextOrResource = Annotated[str | ResourceRef, VERBATIM]

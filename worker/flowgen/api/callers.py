@@ -8,11 +8,14 @@ from typing import Any, Literal, NamedTuple
 
 @dataclass(frozen=True)
 class User:
+    """A caller who has logged in."""
+
     id: str
     claims: dict[str, Any]
     token: str = field(repr=False)
 
     def as_meta(self) -> dict[str, Any]:
+        """The id and the claims, without the token."""
         return {"user_id": self.id, "claims": self.claims}
 
 
@@ -26,6 +29,8 @@ class Progress(NamedTuple):
 
 
 class Caller:
+    """Who sent a request and waits for its result. `TaskContext.caller_of` gives it."""
+
     def __init__(self, user: User | None, listening: bool = False) -> None:
         self.user = user
         self.listening = listening
@@ -33,6 +38,7 @@ class Caller:
         self.news = asyncio.Event()
 
     def tell(self, progress: Progress) -> None:
+        """Passes on news of the work, if the caller listens for it."""
         if self.listening:
             self.untold.append(progress)
             self.news.set()

@@ -29,8 +29,10 @@ MAX_DEPENDS_ON = 32
 OTHERWISE = "otherwise"
 _SECONDS_FOR_A_SERVICE = 300.0
 
+# See `ProcessorConfig.result_shape`.
 ResultShape = Literal["one", "rows", "each"]
 RowsInAnEvent = Literal["one", "as_in_its_input", "any"]
+# The keys and indexes that lead from a task to one of its fields.
 FieldPath = tuple[str | int, ...]
 TaskName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=63), VERBATIM]
 
@@ -57,6 +59,7 @@ class Checking:
     upstream: tuple["TaskConfig", ...] = ()
 
     def text_of(self, source: str | ResourceRef | None) -> str | None:
+        """Inline text or a resource's. None if that is not at hand."""
         if isinstance(source, ResourceRef):
             return self.read_resource(source.resource) if self.read_resource else None
         return source
@@ -82,6 +85,8 @@ def resource_references(value: object, path: FieldPath = ()) -> Iterator[tuple[F
 
 
 class TaskConfig(Settings):
+    """What the models of all tasks share. A task's own derives from one of the subclasses."""
+
     # Whether the flow's author decides what its output holds, as in a script.
     runs_code: ClassVar[bool] = False
     # False for a task that touches nothing but events and the cache, which `flowgen test` runs for real.
@@ -115,6 +120,7 @@ class TaskConfig(Settings):
         return False
 
     def writes_cache(self, checking: Checking) -> bool:
+        """Whether it writes to the flow's cache, which earns a warning where that is a ConfigMap."""
         return False
 
     def keeps_order(self) -> bool:
@@ -127,6 +133,8 @@ class TaskConfig(Settings):
 
 
 class SourceConfig(TaskConfig):
+    """The base of the model of a source that delivers each message once."""
+
     # Whether a second copy would repeat the first one's events. Such a source runs on the leader only.
     runs_once: ClassVar[bool] = False
     # The app config section of the listener that it answers on, if any.
@@ -140,6 +148,7 @@ class SourceConfig(TaskConfig):
     max_bytes: ByteBudget = option(None, "The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.")
 
     def needs_user(self) -> bool:
+        """Whether a serving source admits only callers who have logged in."""
         return False
 
     def route(self) -> str | None:
@@ -163,6 +172,7 @@ class RedeliveringConfig(SourceConfig):
     )
 
     def redelivery_wait(self, failures: int) -> float:
+        """The seconds until a message that has failed this often comes again."""
         if self.backoff:
             return self.backoff[min(failures, len(self.backoff)) - 1]
         return self.retry.wait_after(failures)
@@ -174,6 +184,8 @@ def _boolean_as_code(value: object) -> object:
 
 
 class ProcessorConfig(TaskConfig):
+    """The base of a processor's model."""
+
     # True for tasks that mostly wait on a service, false for those that parse, encode or batch.
     waits_on_service: ClassVar[bool] = False
     # The keys of its output's meta that the input gains with `into`.
@@ -212,4 +224,5 @@ class ProcessorConfig(TaskConfig):
         return _SECONDS_FOR_A_SERVICE if self.reaches_outside else 0.0
 
     def slots(self) -> int:
+        """How many events it handles at a time."""
         return self.max_in_flight or (64 if self.waits_on_service else cpu_count())

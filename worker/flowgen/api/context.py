@@ -68,7 +68,8 @@ class Staged(Protocol):
     def commit(self) -> Awaitable[None]:
         """Raising fails the message, and `discard` is then called."""
 
-    def discard(self) -> None: ...
+    def discard(self) -> None:
+        """Drops the effect, since its message has failed."""
 
 
 class Outcome(Protocol):
@@ -107,6 +108,8 @@ class Tracer(Protocol):
 
 @dataclass
 class FlowContext:
+    """What the tasks of one flow share, as `context.flow`."""
+
     name: str
     identity: str  # keys the flow's state, and gives default consumer and group names
     state: FlowState
@@ -153,9 +156,11 @@ class TaskContext:
             await turn
 
     def stage(self, event: Event, effect: Staged) -> None:
+        """Holds the effect back until the event's whole message has succeeded."""
         event.ack.stage(effect)
 
     def outcome_of(self, event: Event) -> Outcome:
+        """How the event's message is faring."""
         outcome: Outcome = event.ack
         return outcome
 
@@ -179,6 +184,7 @@ class TaskContext:
         return (replies and replies.caller) or Caller(None)
 
     async def text_of(self, source: str | ResourceRef) -> str:
+        """Inline text, or a resource's. Raises if there is no such resource."""
         return source if isinstance(source, str) else await self.flow.resources.require(source.resource)
 
     def trace_of(self, carrier: Mapping[str, Any]) -> dict[str, str]:
@@ -201,6 +207,7 @@ class TaskContext:
                 self._unlogged.add(reason + part)
 
     def recover(self, reason: str, part: str = "") -> None:
+        """Clears the problem that `report` showed."""
         if self.flow.problems.pop((self.name, reason + part), None) and reason + part not in self._unlogged:
             self.log.info("Recovered", reason=reason)
 

@@ -30,6 +30,7 @@ class Deferred:
         self.result: tuple[Event | None, BaseException | None] | None = None
 
     def succeed(self, output: Event | None) -> None:
+        """Passes the event on, or filters with None."""
         if self.result is None:
             self.result = (output, None)
             if self.waiter is not None:
@@ -39,6 +40,7 @@ class Deferred:
                     self.waiter.crash(fault)
 
     def fail(self, error: BaseException) -> None:
+        """Ends the attempt as if `process` had raised the error."""
         if self.result is None:
             self.result = (None, error)
             if self.waiter is not None:

@@ -61,7 +61,8 @@ class Watermark(Protocol[Position]):
         """A whole window of messages lies past the position."""
 
     @property
-    def in_flow(self) -> int: ...
+    def in_flow(self) -> int:
+        """Of the messages past the position, the ones that are in the flow."""
 
     def __len__(self) -> int:
         """The messages past the position."""
@@ -119,7 +120,8 @@ class Delivery(Protocol):
     at_rest: bool  # all that is left of it lies in buffers
 
     @property
-    def settled(self) -> bool: ...
+    def settled(self) -> bool:
+        """Whether it has ended, well or not."""
 
     @property
     def is_waiting(self) -> bool:
@@ -137,7 +139,8 @@ class Cursor(Protocol):
     def move(self, position: Any) -> None:
         """Call it only for progress that has been acked."""
 
-    async def flush(self) -> None: ...
+    async def flush(self) -> None:
+        """Stores the position now."""
 
 
 class Cursors(Protocol):
@@ -161,7 +164,8 @@ class Inlet(Protocol):
         """How many more messages fit now. It is 0 while the bytes are used up."""
 
     @property
-    def room_in_bytes(self) -> float: ...
+    def room_in_bytes(self) -> float:
+        """How many more bytes fit now."""
 
     @property
     def full(self) -> bool:
@@ -180,7 +184,8 @@ class Inlet(Protocol):
         """Of those, the ones that still wait for the first task."""
 
     @property
-    def cursors(self) -> Cursors: ...
+    def cursors(self) -> Cursors:
+        """`await inlet.cursors.open(name)` gives a `Cursor`."""
 
     def open_queue(
         self, acknowledger: Acknowledger[Key], name_of: Callable[[Key], str] = "message {}".format

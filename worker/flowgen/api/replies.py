@@ -22,6 +22,7 @@ class Replies:
         self._refusal: str | None = None
 
     def add(self, leaf: int, position: tuple[int, ...], payload: Payload) -> None:
+        """The engine calls it with each output of a leaf."""
         if type(payload) is Partial:
             return
         if leaf > self._leaf:

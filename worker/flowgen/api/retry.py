@@ -18,9 +18,11 @@ class Retry(Settings):
     max_backoff: Annotated[Duration, POSITIVE] = option("5m", "The longest wait, at most 5 minutes.")
 
     def allows_another(self, attempts: int) -> bool:
+        """Whether one more attempt may follow this many."""
         return self.max_attempts is None or attempts < self.max_attempts
 
     def wait_after(self, attempts: int) -> float:
+        """The seconds to wait after this many attempts."""
         wait: float = self.initial_backoff * 2 ** min(attempts - 1, 64) * random.uniform(0.5, 1.5)
         return min(wait, self.max_backoff, LONGEST_WAIT)
 

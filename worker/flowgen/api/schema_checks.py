@@ -9,6 +9,7 @@ from flowgen.settings import ResourceRef
 
 
 def check_schema(source: str | ResourceRef | None, checking: Checking, as_table: bool) -> Iterator[Finding]:
+    """Finds what is wrong with the Avro or Arrow schema in the field `schema`."""
     resource = source.resource if isinstance(source, ResourceRef) else None
     if (text := checking.text_of(source)) is not None:
         from flowgen.events import schemas  # loads pyarrow, which only a flow with a schema should pay for
@@ -20,6 +21,7 @@ def check_schema(source: str | ResourceRef | None, checking: Checking, as_table:
 
 
 def check_json_schema(schema: dict[str, Any] | None, field: str) -> Iterator[Finding]:
+    """Finds what is wrong with the JSON Schema in that field."""
     if schema is not None:
         from flowgen.events.json_schemas import JsonSchema
 

@@ -14,9 +14,12 @@ from flowgen.api.inlet import Inlet
 from flowgen.events.event import Event
 from flowgen.events.payloads import Payload
 
+# The model of a task, as in `Processor[InsertConfig]`.
 Config = TypeVar("Config", bound=TaskConfig)
 
+# What one input gives: an event, several, or None if it is filtered.
 Outputs: TypeAlias = Event | Iterator[Event | None] | AsyncIterator[Event | None] | None
+# What `Processor.process` may return.
 Result: TypeAlias = Outputs | Deferred | Coroutine[Any, Any, Outputs]
 
 
@@ -68,6 +71,8 @@ class Task(ABC, Generic[Config]):
 
 
 class Processor(Task[Config]):
+    """A task that handles the events of the tasks above it."""
+
     # Whether `process` is given failed events; read after `start`. Unless its output still carries the failure,
     # returning without an error settles that failure.
     takes_failed = False
@@ -114,6 +119,8 @@ class ScheduleState:
 
 
 class Source(Task[Config]):
+    """A task that brings messages into a flow."""
+
     # Unacknowledged messages that it may hold. The engine adds enough to fill the buffers below.
     window: ClassVar[int] = 256
     # Whether `run` calls `connected`. If not, it counts as connected once it has run for 5 s without an error.

@@ -41,7 +41,7 @@ def _lines(flow: LoadedFlow, prefix: str) -> list[str]:
     edges: list[str] = []
     for index, task in enumerate(tasks):
         into, when = getattr(task.config, "into", None), getattr(task.config, "when", None)
-        label = f'"{task.config.name}<br>{task.type.name}{f" into {_escaped(into)}" if into else ""}"'
+        label = f'"{task.config.name}<br>{_escaped(task.type.label)}{f" into {_escaped(into)}" if into else ""}"'
         arrow = f'-->|"{_escaped(textwrap.shorten(when, _LONGEST_LABEL, placeholder=" ..."))}"|' if when else "-->"
         nodes.append(
             f"{prefix}{index}([{label}])" if isinstance(task.config, SourceConfig) else f"{prefix}{index}[{label}]"

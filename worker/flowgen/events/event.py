@@ -20,6 +20,8 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Failure:
+    """Why an event or a message failed, and in which task."""
+
     task: str
     message: str
     permanent: bool
@@ -65,21 +67,26 @@ class Event:
 
     @property
     def data(self) -> Any:
+        """The payload as JSON values."""
         return self.payload.view()
 
     @property
     def error(self) -> str | None:
+        """Why it has failed, or None."""
         return self.failure.message if self.failure else None
 
     @property
     def task_id(self) -> int:
+        """The index in the flow of the task that emitted it."""
         return self.origin.task_id
 
     @property
     def task_type(self) -> str:
+        """The type of the task that emitted it."""
         return self.origin.task_type
 
     def copy(self) -> "Event":
+        """Another event with the same payload and meta, which are not copied."""
         return Event(
             self.payload,
             self.subject,
@@ -97,5 +104,6 @@ class Event:
         return {key: getattr(self, key) for key in EVENT_KEYS}
 
     def json(self) -> bytes:
+        """The `view` as JSON text."""
         data = orjson.Fragment(self.payload.json())
         return json_codec.dumps({key: data if key == "data" else getattr(self, key) for key in EVENT_KEYS})

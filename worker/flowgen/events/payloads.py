@@ -17,6 +17,8 @@ _SLOW_TEXT_BYTES = 2**20
 
 
 class Payload:
+    """An event's data in the form in which it came. It is converted on first use, and never changed."""
+
     __slots__ = ("_text", "_value")
     format: ClassVar[str]
 
@@ -65,6 +67,7 @@ class Json(Payload):
 
     @staticmethod
     def parse(text: bytes) -> "Json":
+        """Raises `PermanentError` if the text is not JSON."""
         # The value is not kept. Scripts and sinks take the text, and a value is many times its size.
         json_codec.check(text)
         return Json(_UNREAD, text)
@@ -122,6 +125,8 @@ def _is_typed(part: Payload) -> bool:
 
 
 class Bytes(Payload):
+    """Content that no task has decoded."""
+
     __slots__ = ("content",)
     format = "bytes"
 
@@ -146,6 +151,8 @@ class Text(Bytes):
 
 
 class Arrow(Payload):
+    """One `pyarrow.RecordBatch`, which passes between tasks uncopied."""
+
     __slots__ = ("batch",)
     format = "arrow"
 
@@ -165,6 +172,7 @@ class Arrow(Payload):
         return arrow_view.rows(self.batch)
 
     def ipc_stream(self) -> bytes:
+        """The batch in Arrow's IPC stream format."""
         import pyarrow
 
         stream = pyarrow.BufferOutputStream()

@@ -71,6 +71,7 @@ class Template:
         return self._find(self._lone, event) if self._lone else self._render(event)
 
     def text(self, event: Event | None) -> str:
+        """Raises `PermanentError` if the event lacks a value that the template names."""
         if self._lone is None:
             return self._render(event)
         value = self._find(self._lone, event)

@@ -1,15 +1,17 @@
 """Every task type. Models and classes are imported on first use, so a worker loads only what its flows need."""
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from flowgen.api import TaskConfig
+from flowgen.api import Finding, TaskConfig
 from flowgen.errors import missing_extra
 
 if TYPE_CHECKING:
     from flowgen.api import Task
+
+PLUGIN = "plugin"
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,15 @@ class TaskType:
     extra: str | None = None  # the optional dependencies that it needs
     # Other spellings of its name, each with the fields that it implies.
     aliases: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        """Its name in events, logs, metrics and graphs."""
+        return self.name
+
+    def findings(self, found: Iterable[Finding]) -> Iterator[Finding]:
+        """Reads what a hook of its model finds, and places that as the flow file has the fields."""
+        return iter(found)
 
     def config_class(self) -> type[TaskConfig]:
         module, _, name = self.implementation.partition(":")
@@ -115,6 +126,7 @@ TASK_TYPES = {
         TaskType("salesforce_bulkapi_query_job", "salesforce.bulk:SalesforceBulk"),
         TaskType("salesforce_toolingapi", "salesforce.tooling:SalesforceTooling"),
         TaskType("salesforce_soapapi_merge", "salesforce.merge:SalesforceMerge"),
+        TaskType(PLUGIN, "plugin:Plugin"),  # only for the schemas: each plugin gets a `PluginType` as it is read
     )
 }
 

@@ -12,7 +12,7 @@ from flowgen.delivery import dead_letters
 from flowgen.delivery.dead_letters import DeadLetterConfig
 from flowgen.errors import PermanentError, did_you_mean
 from flowgen.flows.app_config import AppConfig
-from flowgen.flows.catalogue import ALIASES, TASK_TYPES, StandIn, TaskType
+from flowgen.flows.catalogue import ALIASES, PLUGIN, TASK_TYPES, StandIn, TaskType
 from flowgen.flows.model import MAX_TASKS, DeadLetterSettings, FlowSettings
 from flowgen.flows.route_checks import check_when
 from flowgen.flows.validation import validate
@@ -24,7 +24,7 @@ class CheckedTask:
     config: TaskConfig
     parents: tuple[int, ...]
     checking: Checking  # for the hooks of `config`
-    fields: dict[str, Any]  # as written
+    fields: dict[str, Any]  # as written, but with a plugin's `config` among the others
 
 
 @dataclass
@@ -57,6 +57,9 @@ class _Item:
     type: TaskType | None = None
     config: TaskConfig | None = None
     parents: tuple[int, ...] = ()
+    written: dict[str, Any] | None = None  # where the flow file has `fields` in another shape
+    is_unseen: bool = False  # a plugin that was not imported
+    may_be_source: bool = False  # such a plugin, wired as a processor
 
     @property
     def is_source(self) -> bool:
@@ -72,29 +75,38 @@ def check_flow(
     app: AppConfig,
     read_resource: Callable[[str], str | None] | None = None,
     env: Mapping[str, str] | None = None,
+    imports_plugins: bool = True,
 ) -> CheckedFlow:
-    """With `env`, the configs are ready to run. Without it, `{{env.X}}` stays in them."""
+    """With `env`, the configs are ready to run. Without it, `{{env.X}}` stays in them.
+
+    Without `imports_plugins`, a plugin is refused only for what would be wrong with any plugin in its place.
+    """
     validated = validate(FlowSettings, raw, env=env)
     flow = CheckedFlow(validated.raw, validated.value, problems=validated.findings)
     listed = validated.raw.get("tasks") if isinstance(validated.raw, dict) else None
     if not isinstance(listed, list) or len(listed) > MAX_TASKS:
         return flow
-    items = [_read_task(item, ("tasks", index), app, env, flow.problems) for index, item in enumerate(listed)]
-    flow.raw["tasks"] = [{item.type.name: item.fields} for item in items if item.type]
+
+    def read(raw: Any, path: FieldPath) -> _Item:
+        return _read_task(raw, path, app, env, flow.problems, imports_plugins)
+
+    items = [read(item, ("tasks", index)) for index, item in enumerate(listed)]
+    flow.raw["tasks"] = _as_written(items)
     flow.problems += _wire(items)
     flow.problems += _check_serving(items, app)
     if flow.settings and flow.settings.dead_letter:
-        items += _dead_letter_chain(flow, flow.settings.dead_letter, items, app, env)
+        items += _dead_letter_chain(flow, flow.settings.dead_letter, items, read)
     above: list[set[int]] = []
     for item in items:
-        above.append({index for parent in item.parents for index in (parent, *above[parent])})
+        parents = () if item.may_be_source else item.parents
+        above.append({index for parent in parents for index in (parent, *above[parent])})
         if item.type and item.config:
             upstream = tuple(config for index in sorted(above[-1]) if (config := items[index].config))
             task = CheckedTask(item.type, item.config, item.parents, Checking(read_resource, upstream), item.fields)
             flow.tasks.append(task)
             flow.problems += [
                 dataclasses.replace(found, field=(*item.path, *found.field))
-                for found in (*_check(task), *_check_route(item, items))
+                for found in (*item.type.findings(_check(task)), *_check_route(item, items))
             ]
     if flow.ok and flow.settings and flow.settings.parallel_instances != 1:
         once = ", ".join(f"'{source.name}'" for source in flow.sources() if source.runs_once)
@@ -104,8 +116,12 @@ def check_flow(
     return flow
 
 
+def _as_written(items: list[_Item]) -> list[dict[str, Any]]:
+    return [{item.type.name: item.written or item.fields} for item in items if item.type]
+
+
 def _dead_letter_chain(
-    flow: CheckedFlow, settings: DeadLetterSettings, main: list[_Item], app: AppConfig, env: Mapping[str, str] | None
+    flow: CheckedFlow, settings: DeadLetterSettings, main: list[_Item], read: Callable[[Any, FieldPath], _Item]
 ) -> list[_Item]:
     """It is wired on its own, below a source that stands for the letters."""
     name, problems = dead_letters.NAME, flow.problems
@@ -113,8 +129,8 @@ def _dead_letter_chain(
     head = DeadLetterConfig(name=name, after=after, waits_out_outages=settings.during_outage == "wait")
     kind = StandIn(name, "", implemented_by=dead_letters.DeadLetter, model=DeadLetterConfig)
     chain = [_Item((name,), {"name": name}, kind, head)]
-    chain += [_read_task(raw, (name, "tasks", index), app, env, problems) for index, raw in enumerate(settings.tasks)]
-    flow.raw[name]["tasks"] = [{item.type.name: item.fields} for item in chain[1:] if item.type]
+    chain += [read(raw, (name, "tasks", index)) for index, raw in enumerate(settings.tasks)]
+    flow.raw[name]["tasks"] = _as_written(chain[1:])
     problems += _wire(chain)
     taken = {item.fields.get("name") for item in main}
     for item in chain:
@@ -128,13 +144,18 @@ def _dead_letter_chain(
         if isinstance(config.max_deliver, int) and config.max_deliver < after:
             message = f"max_deliver would drop a message before dead_letter.after ({after}) saves it; remove it"
             problems.append(Finding(message, (*item.path, "max_deliver")))
-    if not sources and all(item.config for item in main):
+    if not sources and all(item.config and not item.is_unseen for item in main):
         problems.append(Finding("dead_letter has no effect: no source here delivers a message again", (name,), True))
     return chain
 
 
 def _read_task(
-    raw: Any, path: FieldPath, app: AppConfig, env: Mapping[str, str] | None, problems: list[Finding]
+    raw: Any,
+    path: FieldPath,
+    app: AppConfig,
+    env: Mapping[str, str] | None,
+    problems: list[Finding],
+    imports_plugins: bool,
 ) -> _Item:
     if not isinstance(raw, dict) or len(raw) != 1:
         keys = list(raw) if isinstance(raw, dict) else []
@@ -157,10 +178,18 @@ def _read_task(
         with_fields = "".join(f" with '{key}: {value}'" for key, value in implied.items())
         problems.append(Finding(f"'{written}' is spelt '{item.type.name}'{with_fields}", item.path, warning=True))
         fields = {**implied, **item.fields}
-    validated = validate(item.type.config_class(), fields, item.path, env)
-    problems += validated.findings
-    item.fields = validated.raw if isinstance(validated.raw, dict) else {}
-    if config := validated.value:
+    if written == PLUGIN:
+        from flowgen.flows.plugins import read_plugin
+
+        plugin = read_plugin(fields, env, imports_plugins, is_first=path == ("tasks", 0))
+        problems += (dataclasses.replace(found, field=(*item.path, *found.field)) for found in plugin.findings)
+        item.type, item.fields, item.written, config = plugin.type, plugin.fields, plugin.written, plugin.config
+        item.is_unseen, item.may_be_source = not imports_plugins, plugin.may_be_source
+    else:
+        validated = validate(item.type.config_class(), fields, item.path, env)
+        problems += validated.findings
+        item.fields, config = validated.raw if isinstance(validated.raw, dict) else {}, validated.value
+    if config:
         unset = {name: key for name, key in config.app_defaults.items() if name not in config.model_fields_set}
         inherited = {name: getattr(app, key) for name, key in unset.items() if key in app.model_fields_set}
         item.config = config.model_copy(update=inherited)
@@ -191,7 +220,7 @@ def _wire(items: list[_Item]) -> Iterator[Finding]:
                     item.parents += (names.index(name),)
         elif previous is not None and wanted != []:
             item.parents = (previous,)
-        elif item.type:
+        elif item.type and not item.may_be_source:
             fix = "start with a source, such as generate" if previous is None else "name an earlier task in depends_on"
             yield Finding(f"nothing sends events to this {item.type.name} task; {fix}", place)
         if item.emits:
@@ -218,7 +247,7 @@ def _check_serving(items: list[_Item], app: AppConfig) -> Iterator[Finding]:
             message = f"auth.required needs {config.listener}.auth in the app config"
             yield Finding(message, (*item.path, "auth"), warning=True)
         # Where wiring failed, a child may just have been left unattached.
-        wired = all(other.parents or other.is_source for other in items)
+        wired = all(other.parents or other.is_source or other.may_be_source for other in items)
         if wired and config.emits and not any(index in other.parents for other in items):
             yield Finding("no task receives from this one, so its requests would be thrown away", item.path)
         if route := config.route():

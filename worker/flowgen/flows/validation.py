@@ -1,7 +1,7 @@
 """Validates raw values against a model, and says what is wrong in a user's words."""
 
 import types
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, Generic, Literal, TypeVar, Union, get_args, get_origin
@@ -71,7 +71,7 @@ def _tidy(annotation: Any, value: Any, path: FieldPath, findings: list[Finding])
     models = [choice for choice in choices if isinstance(choice, type) and issubclass(choice, Settings)]
     if len(models) > 1:
         models = [model for model in models if _is_tagged_as(model, value)]
-    return _tidy_fields(models[0], value, path, findings) if len(models) == 1 else value
+    return tidy_fields(models[0], value, path, findings) if len(models) == 1 else value
 
 
 def _is_tagged_as(model: type[Settings], value: dict[str, Any]) -> bool:
@@ -83,10 +83,10 @@ def _is_tagged_as(model: type[Settings], value: dict[str, Any]) -> bool:
     return bool(tags) and all(value.get(name) in choices for name, choices in tags.items())
 
 
-def _tidy_fields(
-    model: type[Settings], raw: dict[str, Any], path: FieldPath, findings: list[Finding]
+def tidy_fields(
+    model: type[Settings], raw: dict[str, Any], path: FieldPath, findings: list[Finding], without: Container[str] = ()
 ) -> dict[str, Any]:
-    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    fields = {field.alias or name: field for name, field in model.model_fields.items() if name not in without}
     tidied = {}
     for key, value in raw.items():
         place = (*path, key)
@@ -101,9 +101,8 @@ def _tidy_fields(
             key, value = renamed.to, renamed.convert(value)
         elif key not in fields:
             hint = did_you_mean(key, fields)
-            findings.append(
-                Finding(f"unknown field '{key}'.{hint or ' The fields are ' + ', '.join(fields) + '.'}", place)
-            )
+            listed = f" The fields are {', '.join(fields)}." if fields else " There are none here."
+            findings.append(Finding(f"unknown field '{key}'.{hint or listed}", place))
             # Reading on as if it were spelt right finds the next mistake, and spares a "missing" for this one.
             meant = [name for name in fields if f"'{name}'" in hint and fields[name].is_required() and name not in raw]
             if not meant:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-HIDDEN = "***"
+from flowgen.known_secrets import HIDDEN, SHORTEST, hidden_in_text
+
 LONGEST_ERROR = 2000
 
 # In data, `key`, `author` and `max_tokens` are everyday fields. Among headers and parameters, a guess costs little.
@@ -34,8 +35,7 @@ _SECRETS_IN_TEXT = [
     )
 ]
 _PARAMETER_IN_TEXT = re.compile(r"""([?&]([\w.-]{1,64})=)([^\s&#"']+)""")
-# Looking for anything shorter would shred the text.
-_SHORTEST_KNOWN, _MOST_KNOWN, _LONGEST_KNOWN = 6, 32, 256
+_MOST_KNOWN, _LONGEST_KNOWN = 32, 256
 
 
 class Mask:
@@ -52,6 +52,7 @@ class Mask:
         if longest is not None and len(text) > longest:
             # The cut comes last, or it could leave half of a secret that is no longer recognized.
             return f"{self.text(text[: 2 * longest])[:longest]}… ({len(text):,} characters in all)"
+        text = hidden_in_text(text)
         for secret in sorted((*self.known, *_secrets_of_environment()), key=len, reverse=True):
             text = text.replace(secret, HIDDEN)
         for pattern in _SECRETS_IN_TEXT:
@@ -80,7 +81,7 @@ class Mask:
                 self._hide(item)
         elif isinstance(value, str) and len(self.known) < _MOST_KNOWN:
             spellings = (value, value.rpartition(" ")[2])
-            self.known.update(one for one in spellings if _SHORTEST_KNOWN <= len(one) <= _LONGEST_KNOWN)
+            self.known.update(one for one in spellings if SHORTEST <= len(one) <= _LONGEST_KNOWN)
         return HIDDEN
 
     def _in_strings(self, value: Any) -> Any:
@@ -88,7 +89,13 @@ class Mask:
             return [self._in_strings(item) for item in value]
         if isinstance(value, dict):
             return {key: self._in_strings(item) for key, item in value.items()}
-        return self.text(value) if isinstance(value, str) and len(value) >= _SHORTEST_KNOWN else value
+        return self.text(value) if isinstance(value, str) and len(value) >= SHORTEST else value
+
+
+def names_a_secret(name: str) -> bool:
+    """For a setting or a variable. One that only says where a secret is kept does not."""
+    says_where = re.search(r"[_-](?:path|file|dir|name|url|endpoint|type)$|^PWD$", name, re.I) and name != "pwd"
+    return bool(_SECRET_FIELD.search(name) and not says_where)
 
 
 @functools.cache
@@ -97,5 +104,5 @@ def _secrets_of_environment() -> list[str]:
         value
         for name, text in os.environ.items()
         if (_SECRET_FIELD.search(name) or name.endswith("_KEY")) and not _NOT_A_SECRET_VARIABLE.search(name)
-        if len(value := text.strip()) >= _SHORTEST_KNOWN
+        if len(value := text.strip()) >= SHORTEST
     ]

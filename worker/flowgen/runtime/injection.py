@@ -34,7 +34,7 @@ class Injected(Source[SourceConfig]):
 
 
 def replaced(task: CheckedTask, implementation: type[Task[Any]], config: TaskConfig) -> CheckedTask:
-    kind = StandIn(task.type.name, "", implemented_by=implementation, model=type(config))
+    kind = StandIn(task.type.label, "", implemented_by=implementation, model=type(config))
     return dataclasses.replace(task, type=kind, config=config)
 
 

@@ -16,6 +16,7 @@ from structlog.typing import EventDict
 
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
+from flowgen.known_secrets import hidden_in_fields
 
 _LEVELS = {"trace": "debug", "warn": "warning", "off": "critical"}
 _COLOURS = {"debug": "2", "info": "32", "warning": "33", "error": "31", "critical": "31"}
@@ -31,6 +32,7 @@ def set_up_logs(env: Mapping[str, str] = os.environ) -> None:
     structlog.configure(
         processors=[
             structlog.processors.format_exc_info,
+            lambda logger, level, fields: hidden_in_fields(fields),
             _Readable(colours=terminal and "NO_COLOR" not in env) if compact else _json_line,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),

@@ -218,7 +218,7 @@ class Worker:
     def _runner(self, flow: LoadedFlow, name: str, state: FlowState) -> FlowRunner:
         checked = flow.checked
         assert checked.settings is not None
-        steps = [Step(task.type.name, task.type.task_class(), task.config, task.parents) for task in checked.tasks]
+        steps = [Step(task.type.label, task.type.task_class(), task.config, task.parents) for task in checked.tasks]
         if self.health is not None or self.is_served_by_owner:
             keep_failed_events(steps)
         if any(source.listener for source in checked.sources()):

@@ -1,0 +1,1 @@
+"""An example plugin: a source and a sink for JSON Lines files."""

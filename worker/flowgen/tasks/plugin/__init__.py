@@ -1,0 +1,1 @@
+"""The `plugin` task. Its class comes from an installed package: flows/plugins.py."""
