@@ -13,7 +13,7 @@ _SECTIONS = {
     "Tasks": ("api.task", "api.deferred", "errors"),
     "Models": ("api.config", "settings", "api.retry"),
     "Events": ("events.event", "events.payloads", "events.templates"),
-    "The context": ("api.context",),
+    "The context": ("api.context", "api.cache", "api.threads"),
     "Sources": ("api.inlet", "api.replies", "api.callers"),
     "Checks for lint": ("api.ordering", "api.schema_checks"),
 }

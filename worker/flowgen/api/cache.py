@@ -51,17 +51,21 @@ class CacheSession:
         self._cache.readers.discard(self._reads)
 
     async def get(self, key: str) -> str | None:
+        """Sees this attempt's own writes, and those that other messages have staged."""
         if key in self._writes:
             return self._writes[key].current()
         return await self._cache.get(key, self._reads)
 
     def put(self, key: str, value: str, ttl: float | None = None) -> None:
+        """`ttl` is in seconds."""
         self._write(key, Value.lasting(value, ttl))
 
     def delete(self, key: str) -> None:
+        """Does nothing to a key that is not there."""
         self._write(key, Value(None))
 
     async def list_keys(self, prefix: str) -> list[str]:
+        """Sorted, and as `get` sees them."""
         own = {key: value for key, value in self._writes.items() if key.startswith(prefix)}
         return sorted(overlay(await self._cache.list_keys(prefix, self._reads), own))
 

@@ -37,6 +37,7 @@ class Threads:
         return await done
 
     def close(self) -> None:
+        """Each thread ends once the work is done. It does not wait for that."""
         for _ in range(self._started):
             self._jobs.put(None)
         self._started = 0
