@@ -8,7 +8,7 @@ import pytest
 
 from flowgen.api import Arrow, Avro, Bytes, Json
 from flowgen.events import json_codec
-from tests.support.flows import Failed, through
+from tests.support.flows import Failed, eventually, running, through
 
 ALL = "SELECT * FROM event"
 RECORD = {"type": "record", "name": "r", "fields": [{"name": "n", "type": "long"}]}
@@ -85,6 +85,7 @@ async def test_no_rows_give_one_empty_batch_with_its_columns():
         ([{"n": 1}, {"n": "a"}], "column 'n', row 2"),
         ([1], "row 1 is a number"),
         (Bytes(b"x"), "raw bytes"),
+        ({"a": {"": 1}}, "'a' has an empty key"),
         ({"id": 1, "ID": 2}, "'id' and 'ID'"),
         ({"a": [{"id": 1, "ID": 2}]}, "'a.item.id' and 'a.item.ID'"),
         (arrow(d=pyarrow.array([1], pyarrow.duration("ns"))), "cannot hold column 'd'"),
@@ -189,11 +190,21 @@ async def test_parameters_keep_their_types_and_text_stays_text():
     assert list(row.values()) == [*data.values(), 1.5, "n=1"]
 
 
+@pytest.mark.parametrize(
+    "value", [{"key": ["a"], "value": [2]}, [2**53 + 1, 0.5], [], {}, [None], {"a": {}, "b": None}, [[1], []]]
+)
+async def test_an_array_or_an_object_is_the_same_as_a_parameter(value):
+    assert await rows("SELECT $1 AS v", {"v": value}, parameters=["{{event.data.v}}"]) == [{"v": value}]
+
+
 @pytest.mark.parametrize(("value", "cause"), [(b'[1, "a"]', "mixes kinds"), (b"1." + b"1" * 45, "more than 38 digits")])
 async def test_a_parameter_that_would_change_is_refused(value, cause):
-    schema = '{"fields": [{"name": "v", "type": "utf8"}]}'
     with pytest.raises(Failed, match=cause):
-        await rows("SELECT $1", Json.parse(b'{"v": %b}' % value), parameters=["{{event.data.v}}"], schema=schema)
+        await rows("SELECT $1", Json.parse(b'{"v": %b}' % value), parameters=["{{event.data.v}}"])
+
+
+async def test_a_query_that_does_not_read_the_event_takes_any_data():
+    assert await rows("SELECT $1 + 1 AS n", {"n": 1, "mixed": [1, "a"]}, parameters=["{{event.data.n}}"]) == [{"n": 2}]
 
 
 async def test_the_environment_fills_the_query_and_stays_out_of_errors(monkeypatch):
@@ -256,3 +267,31 @@ async def test_a_lookup_table_is_joined(tmp_path, name):
     (tmp_path / "q.sql").write_text('SELECT name FROM event JOIN "my towns" USING (code)')
     tables = {"my towns": {"resource": name, "batch_size": 1}}
     assert await rows({"resource": "q.sql"}, {"code": "007"}, tmp_path, tables=tables) == [{"name": "Köln"}]
+
+
+async def test_a_lookup_table_without_rows_needs_a_schema(tmp_path):
+    (tmp_path / "t.csv").write_text("code\n")
+    query, table = "FROM event ANTI JOIN t USING (code)", {"resource": "t.csv"}
+    with pytest.raises(AssertionError, match=r"tables.t: t.csv has no rows"):
+        await rows(query, None, tmp_path, tables={"t": table})
+    table["schema"] = '{"fields": [{"name": "code", "type": "utf8"}]}'
+    assert await rows(query, {"code": "a"}, tmp_path, tables={"t": table}) == [{"code": "a"}]
+
+
+async def test_a_list_parameter_can_be_searched():
+    query = "FROM event WHERE list_contains($1, code) AND code NOT IN $2"
+    assert await rows(query, [{"code": "DE"}, {"code": "US"}], parameters=[["DE", "FR"], []]) == [{"code": "DE"}]
+
+
+async def test_a_file_that_an_inbox_reads_again_adds_no_output(tmp_path):
+    (tmp_path / "a.csv").write_text("n\n1\n2\n3\n4\n")
+    tasks = [
+        {"object_store_inbox": {"name": "in", "path": f"file://{tmp_path}/*.csv", "min_age": "0s", "batch_size": 2}},
+        {"sql": {"name": "q", "query": "SELECT n * 2 AS n FROM event", "batch_size": 1}},
+        {"object_store": {"name": "out", "operation": "write", "path": f"file://{tmp_path}/out"}},
+        {"probe": {"name": "sink"}},
+    ]
+    for _ in range(2):  # a restart, which forgets the file
+        async with running(tasks) as flow:
+            await eventually(lambda: len(flow["sink"].events) == 4)
+    assert sorted(pyarrow.parquet.read_table(tmp_path / "out")["n"].to_pylist()) == [2, 4, 6, 8]

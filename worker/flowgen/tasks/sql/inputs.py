@@ -4,11 +4,12 @@ import io
 from decimal import Decimal
 from typing import Any
 
+import duckdb
 import pyarrow
 import pyarrow.types as kinds
 
-from flowgen.api import Arrow, Payload, PermanentError
-from flowgen.events import arrow_infer, arrow_values, rows
+from flowgen.api import Arrow, Json, Payload, PermanentError
+from flowgen.events import arrow_infer, arrow_values, rows, schemas
 from flowgen.events.payloads import Batch
 from flowgen.tasks.object_store import formats
 from flowgen.tasks.sql.config import LookupTable
@@ -19,7 +20,7 @@ _MOST_DIGITS = 38
 def table_of(payload: Payload, declared: pyarrow.Schema | None = None) -> pyarrow.RecordBatch:
     """The columns in `declared` come first, and have its types. The others are kept."""
     batch = rows.to_arrow(payload) if declared is None else _with_declared(payload, declared)
-    _refuse_twins(batch.schema, "")
+    _check_names(batch.schema, "")
     readable = pyarrow.schema(map(_readable, batch.schema))
     if readable == batch.schema:
         return batch
@@ -38,21 +39,29 @@ def lookup_table(content: bytes, options: LookupTable, schema: str | None, limit
         parts.append(payload)
         if (size := size + payload.size()) > limit:
             raise PermanentError(f"{options.resource} holds more than max_memory")
-    table = table_of(parts[0] if len(parts) == 1 else Batch(parts, {"batch_size": len(parts)})) if parts else None
-    if table is None or not table.num_columns:
-        raise PermanentError(f"{options.resource} has no rows")
+    table = table_of(Batch(parts, {"batch_size": len(parts)})) if parts else pyarrow.record_batch({})
+    if not table.num_columns:
+        if schema is None:
+            raise PermanentError(f"{options.resource} has no rows; an empty table needs a `schema`")
+        return table_of(Json([]), schemas.columns(schema))
     return table
 
 
-def check_parameter(name: str, value: Any) -> None:
-    """DuckDB would turn a mixed list into text, and a very long number into a float."""
-    if isinstance(value, list | dict | Decimal):
-        try:
-            [field] = arrow_infer.infer_schema([{name: value}])
-        except PermanentError:
-            raise PermanentError(f"{name} has an array that mixes kinds of values, which SQL cannot hold") from None
-        if _readable(field) != field:
-            raise PermanentError(f"{name} has a number of more than {_MOST_DIGITS} digits; pass it as text")
+def parameter(connection: duckdb.DuckDBPyConnection, name: str, value: Any) -> Any:
+    """Left to guess, DuckDB turns a mixed list into text, long numbers into floats, and some objects into maps."""
+    if not isinstance(value, list | dict | Decimal):
+        return value
+    try:
+        schema = arrow_infer.infer_schema([{name: value}])
+    except PermanentError:
+        raise PermanentError(f"{name} has an array that mixes kinds of values, which SQL cannot hold") from None
+    _check_names(schema, "")
+    if _readable(schema[0]) != schema[0]:
+        raise PermanentError(f"{name} has a number of more than {_MOST_DIGITS} digits; pass it as text")
+    if isinstance(value, Decimal):
+        return value
+    typed = arrow_values.batch_of([{name: value}], schema, False)
+    return duckdb.Value(arrow_values.exact_rows(typed)[0][name], connection.from_arrow(typed).types[0])
 
 
 def _with_declared(payload: Payload, declared: pyarrow.Schema) -> pyarrow.RecordBatch:
@@ -66,16 +75,18 @@ def _with_declared(payload: Payload, declared: pyarrow.Schema) -> pyarrow.Record
     return arrow_values.batch_of(records, pyarrow.schema([*declared, *others]), False)
 
 
-def _refuse_twins(fields: Any, parent: str) -> None:
+def _check_names(fields: Any, parent: str) -> None:
     seen: dict[str, str] = {}
     for field in fields:
+        if parent and not field.name:
+            raise PermanentError(f"'{parent[:-1]}' has an empty key, which SQL cannot hold")
         if (twin := seen.get(folded := field.name.lower())) is not None:
             raise PermanentError(
                 f"SQL cannot tell the columns '{parent}{twin}' and '{parent}{field.name}' apart; rename one of them"
             )
         seen[folded] = field.name
         if field.type.num_fields:
-            _refuse_twins(map(field.type.field, range(field.type.num_fields)), f"{parent}{field.name}.")
+            _check_names(map(field.type.field, range(field.type.num_fields)), f"{parent}{field.name}.")
 
 
 def _readable(field: pyarrow.Field) -> pyarrow.Field:

@@ -19,6 +19,7 @@ _MISSING_COLUMN = re.compile(
 )
 # DuckDB takes no table without a column.
 _NO_COLUMNS = "(no columns)"
+_UNUSED = pyarrow.record_batch({_NO_COLUMNS: []})
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,11 @@ class Query:
     def run(
         self, connection: duckdb.DuckDBPyConnection, payload: Payload, parameters: list[Any]
     ) -> Generator[pyarrow.RecordBatch, None, None]:
-        rows = inputs.table_of(payload, self.schema)
-        for number, value in enumerate(parameters, 1):
-            inputs.check_parameter(f"${number}", value)
+        # A query that uses only its parameters works on any data.
+        rows = inputs.table_of(payload, self.schema) if "event" in self.text.lower() else _UNUSED
         size = self.config.batch_size or max(rows.num_rows, _SMALLEST_DEFAULT_BATCH)
         try:
+            parameters = [inputs.parameter(connection, f"${n}", value) for n, value in enumerate(parameters, 1)]
             for name, table in self.tables.items():
                 connection.register(name, table)
             if rows.num_columns:
