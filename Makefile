@@ -31,8 +31,13 @@ install: .venv/.project
 demo: install
 	@LOG_FORMAT=compact $(BIN)/flowgen run examples/demo/orders.yaml 2>&1
 
+# Kept out of the other tests' path: pyarrow imports numpy and pandas if it finds them, and the image has neither.
+.venv/frames/.installed: locks/frames.txt .venv/.dependencies
+	@$(INSTALL) --compile-bytecode --require-hashes --target .venv/frames -r locks/frames.txt
+	@touch $@
+
 # Most tests wait on a server, so there are more workers than a small machine has cores.
-test: lint
+test: lint .venv/frames/.installed
 	$(BIN)/pytest tests -n 3 --dist loadfile $(ARGS)
 
 # clippy takes the release profile to reuse the build scripts and macros that `install` compiled.

@@ -1,7 +1,7 @@
 """`python -m tools.lock [uv options]` writes locks/ from pyproject.toml, keeping pinned versions where it can.
 
 dev.txt decides every version. The others are the parts of it that an image needs, but for peers.txt, which has what
-the benchmarks compare with.
+the benchmarks compare with, and frames.txt, which has the data frame libraries for the tests of the `python` task.
 """
 
 import subprocess
@@ -29,6 +29,7 @@ def wanted() -> dict[str, list[str]]:
         "build": build,
         "operator": operator,
         "worker": worker,
+        "frames": pyproject["dependency-groups"]["frames"],
         "peers": pyproject["dependency-groups"]["peers"],
     }
 

@@ -112,8 +112,6 @@ class Function:
                             await ask("emit", self.output(own, value))
             else:
                 return Ending(self.output(own, result))
-        except GeneratorExit:
-            raise
         except BaseException as error:
             return Ending(error=self.failure(error))
         return Ending(streamed=True)

@@ -1,6 +1,7 @@
 """Data on its way into and out of a user's function. pyarrow, pandas and Polars are imported only if it uses them."""
 
 import datetime
+import pickle
 import sys
 from collections.abc import Mapping
 from decimal import Decimal
@@ -10,7 +11,7 @@ import orjson
 
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
-from flowgen.events.payloads import Arrow, Bytes, Json, Payload, Text
+from flowgen.events.payloads import Arrow, Avro, Bytes, Json, Payload, Text
 
 if TYPE_CHECKING:
     import pyarrow
@@ -21,6 +22,8 @@ _MAY_BE_TOO_DEEP = 2 * json_codec.MAX_DEPTH
 def own_copy(payload: Payload) -> Any:
     if isinstance(payload, Bytes):
         return payload.view() if type(payload) is Text else payload.content
+    if isinstance(payload, Arrow | Avro):  # by way of JSON text, a decimal would become a float
+        return pickle.loads(pickle.dumps(payload.view()))
     return json_codec.loads(payload.json())
 
 
