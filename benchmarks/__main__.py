@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import reports
 from benchmarks.measuring import OURS, Contender
-from benchmarks.scenarios import brokers, calls, files, http, ordering, sql, workers
+from benchmarks.scenarios import brokers, calls, files, http, ordering, python, sql, workers
 
 SCENARIOS = {
     scenario.__name__: scenario
@@ -22,6 +22,8 @@ SCENARIOS = {
         sql.sql_call,
         calls.script,
         calls.hop,
+        python.python,
+        python.python_cores,
         ordering.keys,
         workers.start,
         workers.idle,

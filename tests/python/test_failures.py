@@ -30,7 +30,9 @@ async def test_a_traceback_has_the_users_file_and_lines_and_none_of_ours(run_in,
 
 
 @in_every_mode
-@pytest.mark.parametrize("form", ["def process(event): {}", "def process(event): yield 1; {}", "async def process(event): {}"])
+@pytest.mark.parametrize(
+    "form", ["def process(event): {}", "def process(event): yield 1; {}", "async def process(event): {}"]
+)
 async def test_whatever_is_raised_fails_only_its_event_and_permanently(form, run_in):
     kinds = ["SystemExit", "KeyboardInterrupt", "GeneratorExit", "StopIteration", "CancelledError", "ConnectionError"]
     code = "from asyncio import CancelledError\ndef fail(kind):\n    if kind: raise eval(kind)(3)\n"
@@ -118,6 +120,11 @@ async def test_stuck_threads_are_bounded_and_later_events_are_not_blamed(monkeyp
     assert "still hold their threads" in str(failures[-1])
 
 
+async def test_an_event_behind_an_async_call_that_blocks_is_not_blamed():
+    async with through(python("import time\nasync def process(event): time.sleep(5)", timeout="300ms")) as send:
+        assert [(await failure_of(send())).permanent for _ in range(2)] == [True, False]
+
+
 @in_every_mode
 async def test_a_generator_waits_for_the_next_task_and_that_wait_is_not_timed(run_in, tmp_path):
     code = f"""
@@ -127,7 +134,9 @@ async def test_a_generator_waits_for_the_next_task_and_that_wait_is_not_timed(ru
                     made.write("x")
                 yield n
     """
-    clock = {"python": {"name": "clock", "code": "import time\ndef process(event): time.sleep(0.7)", "depends_on": ["in"]}}
+    clock = {
+        "python": {"name": "clock", "code": "import time\ndef process(event): time.sleep(0.7)", "depends_on": ["in"]}
+    }
     sink = {"probe": {"name": "sink", "max_in_flight": 1}}
     async with running([FEED, python(code, run_in, name="py", timeout="500ms"), sink, clock]) as flow:
         gate, sent = flow["sink"].stall(), flow["in"].send({})

@@ -48,7 +48,7 @@ async def test_arrow_goes_in_and_out_with_its_types_and_never_as_json(run_in):
 
 @pytest.mark.parametrize("run_in", ["thread", "process"])
 async def test_a_buffers_batch_is_a_table_whether_its_events_were_json_or_arrow(run_in):
-    code = "def process(event): return [str(event.table['n'].type), event.table['n'].to_pylist(), event.data['batch_size']]"
+    code = "def process(event): n = event.table['n']; return [str(n.type), n.to_pylist(), event.data['batch_size']]"
     async with through({"buffer": {"size": 2}}, python(code, run_in)) as send:
         send.flow["in"].send({"n": 1})
         assert await data_of(send({"n": 2})) == [["int64", [1, 2], 2]]

@@ -25,6 +25,7 @@ class Attempt:
     def __init__(self, context: TaskContext, event: Event, timeout: float | None) -> None:
         self.event = event
         self.emitted = 0
+        self.is_queued = False  # behind other calls, which is no fault of its event
         self._context = context
         self._timeout = timeout
         self._loop = asyncio.get_running_loop()
@@ -62,8 +63,7 @@ class Attempt:
 
     def start_clock(self) -> None:
         if self._timeout is not None:
-            error = PermanentError(f"the function gave no result within its timeout of {self._timeout:g}s")
-            self._clock = self._loop.call_later(self._timeout, self._results.put_nowait, Ending(error=error))
+            self._clock = self._loop.call_later(self._timeout, self._time_out)
 
     async def answer(self, request: str, *arguments: Any) -> Any:
         self._check_open()
@@ -103,6 +103,14 @@ class Attempt:
         if self._cache is None:
             self._cache = CacheSession(self._context).__enter__()
         return self._cache
+
+    def _time_out(self) -> None:
+        error: FlowgenError = PermanentError(f"the function gave no result within its timeout of {self._timeout:g}s")
+        if self.is_queued:
+            error = TransientError(
+                "the async function could not be called, since an earlier call blocks its event loop"
+            )
+        self._results.put_nowait(Ending(error=error))
 
     def _stop_clock(self) -> None:
         if self._clock is not None:

@@ -48,10 +48,15 @@ class InWorker:
         async def ask(*request: Any) -> Any:
             return await asyncio.wrap_future(send(*request))
 
+        def call_async() -> Coroutine[Any, Any, Ending]:
+            attempt.is_queued = False
+            return function.call_async(event, attempt.answer if self._on_loop else ask)
+
         function, event = self.function, attempt.event
         attempt.start_clock()
         if function.is_async:
-            return await self._on_its_loop(lambda: function.call_async(event, attempt.answer if self._on_loop else ask))
+            attempt.is_queued = True
+            return await self._on_its_loop(call_async)
         if self._threads.busy >= self._most_threads:
             raise TransientError(
                 f"{MAX_STUCK_THREADS} earlier calls that were given up still hold their threads; "
