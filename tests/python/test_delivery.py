@@ -2,7 +2,7 @@
 
 from flowgen.store.memory import MemoryBackend
 from tests.python.harness import data_of, in_every_mode, off_the_loop, python
-from tests.support.flows import eventually, through
+from tests.support.flows import eventually, running, through
 from tests.support.memory_broker import Broker, reading
 
 SINK = {"probe": {"name": "sink"}}
@@ -64,3 +64,17 @@ async def test_a_restart_keeps_the_cache_and_sets_the_code_up_afresh():
     for stored in ("1", "2"):
         async with through(python(code), backend=backend) as send:
             assert await data_of(send()) == [[1, stored]]
+
+
+async def test_reading_an_inbox_file_again_adds_no_output_file(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.csv").write_text("n\n1\n2\n")
+    tasks = [
+        {"object_store_inbox": {"name": "in", "path": f"{tmp_path.as_uri()}/in/*.csv", "min_age": "0s"}},
+        python("def process(event):\n    for row in range(2): yield event.table.slice(row, 1)", name="py"),
+        {"object_store": {"name": "out", "operation": "write", "path": f"{tmp_path.as_uri()}/out"}},
+    ]
+    for _ in range(2):  # each run has an empty store, and so reads the file
+        async with running(tasks) as flow:
+            await eventually(lambda flow=flow: flow.stats("in").acked)
+        assert len([file for file in (tmp_path / "out").rglob("*") if file.is_file()]) == 2

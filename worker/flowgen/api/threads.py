@@ -7,7 +7,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-Result = TypeVar("Result")
+Answer = TypeVar("Answer")
 
 MAX_THREADS = 128
 
@@ -27,9 +27,9 @@ class Threads:
         """The jobs that have not returned, also those that nobody awaits any more."""
         return self._busy
 
-    async def run(self, work: Callable[[], Result]) -> Result:
+    async def run(self, work: Callable[[], Answer]) -> Answer:
         """Cancelling it does not stop work that has begun."""
-        done: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        done: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         if self._started <= self._busy < self._most:
             self._start_one()
         self._busy += 1
@@ -37,6 +37,7 @@ class Threads:
         return await done
 
     def close(self) -> None:
+        """Each thread ends once its work has returned."""
         """Each thread ends once the work is done. It does not wait for that."""
         for _ in range(self._started):
             self._jobs.put(None)
