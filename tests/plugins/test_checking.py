@@ -191,3 +191,13 @@ def test_the_operator_takes_a_plugin_for_a_source_of_dead_letters_and_for_their_
 def test_the_operator_refuses_what_would_be_wrong_with_any_plugin(tasks, said):
     [error] = check_spec({"flow": {"tasks": tasks}}, {}).errors
     assert said in error
+
+
+@pytest.mark.parametrize("is_allowed", [False, True])
+def test_a_flow_from_nats_imports_a_plugin_only_where_that_is_allowed(tmp_path, is_allowed):
+    app = {"cache": {"type": "nats"}, "flows": {"cache": {"enabled": True, "allow_python": is_allowed}}}
+    (tmp_path / "app.yaml").write_text(json.dumps(app))
+    loader = Loader(tmp_path / "app.yaml", env={})
+    assert loader.diagnostics == []
+    flow, _ = loader.load_stored("flows.a", "a", json.dumps({"flow": {"tasks": [plugin("once"), SHOW]}}).encode(), {})
+    assert (flow is not None, "acme" in sys.modules) == (is_allowed, is_allowed)

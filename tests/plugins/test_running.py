@@ -9,8 +9,9 @@ import yaml
 
 from flowgen.api import PermanentError
 from flowgen.runtime.pod_report import PodReports
+from flowgen.runtime.worker import Worker
 from tests.plugins.support import SHOW, TICK, plugin
-from tests.support.flows import Failed, WorkerProcess, eventually, flowgen, running, through
+from tests.support.flows import Failed, Running, WorkerProcess, eventually, flowgen, load, running, through
 
 pytestmark = pytest.mark.usefixtures("install")
 
@@ -87,6 +88,21 @@ def test_flows_with_bad_plugins_do_not_keep_another_from_running(install, tmp_pa
     assert result.returncode == 1
     for said in ("it called sys.exit(0)", "there is no plugin 'absent'", "the account is closed"):
         assert said in result.stderr
+
+
+@pytest.mark.parametrize(
+    "method", ["def __init__", "async def start", "async def run", "async def finish", "async def close"]
+)
+async def test_a_plugin_that_calls_sys_exit_later_does_not_end_the_worker(install, logs, method):
+    install(
+        "quits", f"from acme import Once\nclass Task(Once):\n  {method}(*_): raise SystemExit(7)", quits="quits:Task"
+    )
+    other = load([{"feed": {"name": "in"}}, {"probe": {"name": "sink"}}], identity="other")
+    flow = Running(Worker(other.app, [load([plugin("quits"), SHOW]), other]), "other")
+    await eventually(lambda: any("SystemExit: 7" in line.get("error", "") for line in logs))
+    await eventually(lambda: flow.runner.ready)
+    assert (await flow["in"].send(1)).failure is None and flow["sink"].data == [1]
+    await flow.stop()
 
 
 LEAKY = {

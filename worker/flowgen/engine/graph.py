@@ -13,7 +13,7 @@ from flowgen.engine.batching import BatchNode
 from flowgen.engine.entrance import Entrance
 from flowgen.engine.nodes import Node, Outlet
 from flowgen.engine.processing import ProcessorNode
-from flowgen.engine.supervisor import Supervisor
+from flowgen.engine.supervisor import Supervisor, without_exit
 from flowgen.engine.throttle import Throttle
 from flowgen.engine.timeouts import Timeouts
 from flowgen.engine.tracked import TrackedNode
@@ -112,7 +112,8 @@ class Graph(Generic[Inlet]):
 
     def _build(self, step: Step, context: TaskContext) -> Outlet:
         try:
-            task = step.task_class(step.config, context)
+            with without_exit():
+                task = step.task_class(step.config, context)
         except PermanentError as error:
             raise PermanentError(f"task '{context.name}': {error}") from None
         self.tasks.append(task)

@@ -1,7 +1,8 @@
 """The owner of the errors that belong to no event."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+import contextlib
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
 from flowgen.errors import TransientError, describe
@@ -18,6 +19,15 @@ def as_exception(error: BaseException) -> Exception:
     wrapped = RuntimeError(describe(error))  # such as SystemExit, or a panic in an extension
     wrapped.__cause__ = error
     return wrapped
+
+
+@contextlib.contextmanager
+def without_exit() -> Iterator[None]:
+    """Around a task's code, since asyncio would let its `sys.exit` end every flow of the worker."""
+    try:
+        yield
+    except SystemExit as error:
+        raise as_exception(error) from error
 
 
 def is_being_cancelled() -> bool:

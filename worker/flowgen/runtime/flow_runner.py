@@ -13,6 +13,7 @@ from flowgen.api.context import CANNOT_CONNECT, Problem
 from flowgen.api.retry import reconnect_wait
 from flowgen.delivery.inlet import SourceInlet, build_graph
 from flowgen.engine.graph import Graph, Step
+from flowgen.engine.supervisor import without_exit
 from flowgen.errors import FlowgenError, PermanentError, describe
 from flowgen.flows.model import FlowSettings
 from flowgen.runtime import sources
@@ -147,7 +148,7 @@ class FlowRunner:
         if pulling:
             await self._by(deadline - reserve, "send the last acks", (sources.finish(*pair) for pair in self.sources()))
         resigning = [self._election.resign()] if self._election else []
-        await self._by(deadline, "disconnect", (*resigning, *(task.close() for task in tasks)))
+        await self._by(deadline, "disconnect", (*resigning, *map(_close, tasks)))
         if pulling:
             stats = [step.stats for step in self.steps]
             self._log.info("Flow stopped", acked=sum(s.acked for s in stats), failed=sum(s.nacked for s in stats))
@@ -170,9 +171,15 @@ class _TaskDied(FlowgenError):
 
 async def _start(task: Task[Any]) -> None:
     try:
-        await until_it_works(task.start, task.context, CANNOT_CONNECT)
+        with without_exit():
+            await until_it_works(task.start, task.context, CANNOT_CONNECT)
     except PermanentError as error:
         raise PermanentError(f"task '{task.name}': {error}") from None
+
+
+async def _close(task: Task[Any]) -> None:
+    with without_exit():
+        await task.close()
 
 
 async def _raise_first(crashes: asyncio.Queue[Exception]) -> None:

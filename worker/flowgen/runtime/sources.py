@@ -8,6 +8,7 @@ from flowgen.api import Source
 from flowgen.api.context import DISCONNECTED
 from flowgen.api.retry import reconnect_wait
 from flowgen.delivery.inlet import SourceInlet
+from flowgen.engine.supervisor import without_exit
 from flowgen.errors import describe, is_transient
 
 # After this long with no error, the waits between attempts start again from the shortest.
@@ -25,7 +26,8 @@ async def pull(source: Source[Any], inlet: SourceInlet) -> None:
             # Not `source.connected`, since a plugin's source may well have a flag of that name.
             steady = None if source.tells_connection else loop.call_later(_STEADY_SECONDS, Source.connected, source)
             try:
-                await source.run(inlet)
+                with without_exit():
+                    await source.run(inlet)
                 return
             except Exception as error:
                 if not is_transient(error):
@@ -47,7 +49,8 @@ async def pull(source: Source[Any], inlet: SourceInlet) -> None:
 async def finish(source: Source[Any], inlet: SourceInlet) -> None:
     """Sends the last acks and writes the cursors."""
     try:
-        await source.finish()
+        with without_exit():
+            await source.finish()
     except Exception as error:
         source.log.warning("Could not send the last acks, so some messages may repeat", error=describe(error))
     await inlet.cursors.close()
