@@ -77,10 +77,12 @@ def _with_declared(payload: Payload, declared: pyarrow.Schema) -> pyarrow.Record
 
 def _check_names(fields: Any, parent: str) -> None:
     seen: dict[str, str] = {}
-    for field in fields:
+    for place, field in enumerate(fields):
+        if "\0" in field.name:  # DuckDB would end the name there
+            raise PermanentError(f"the key {parent + field.name!r} has a NUL character, which SQL cannot hold")
         if parent and not field.name:
             raise PermanentError(f"'{parent[:-1]}' has an empty key, which SQL cannot hold")
-        if (twin := seen.get(folded := field.name.lower())) is not None:
+        if (twin := seen.get(folded := field.name.lower() or f"v{place}")) is not None:
             raise PermanentError(
                 f"SQL cannot tell the columns '{parent}{twin}' and '{parent}{field.name}' apart; rename one of them"
             )
@@ -95,8 +97,9 @@ def _readable(field: pyarrow.Field) -> pyarrow.Field:
         return field.with_type(pyarrow.struct(map(_readable, kind)))
     if kinds.is_map(kind):
         return field.with_type(pyarrow.map_(_readable(kind.key_field), _readable(kind.item_field)))
-    if kinds.is_list(kind):
-        return field.with_type(pyarrow.list_(_readable(kind.value_field)))
+    if kinds.is_list(kind) or kinds.is_large_list(kind) or kinds.is_fixed_size_list(kind):
+        item = _readable(kind.value_field)
+        return field if item == kind.value_field else field.with_type(pyarrow.large_list(item))
     if kinds.is_decimal256(kind):
         fits = kind.precision <= _MOST_DIGITS
         return field.with_type(pyarrow.decimal128(kind.precision, kind.scale) if fits else pyarrow.string())
