@@ -105,6 +105,30 @@ async def test_a_plugin_that_calls_sys_exit_later_does_not_end_the_worker(instal
     await flow.stop()
 
 
+UNWRAPPED = """
+    from acme import Once, Processor, ProcessorConfig
+
+    class Step(Processor[ProcessorConfig]):
+        def process(self, event):
+            return self.output(event, {"n": 1})
+
+    class Feed(Once):
+        async def run(self, inlet):
+            inlet.submit({"n": 1}, lambda delivery: None)
+"""
+
+
+async def test_data_that_a_plugin_did_not_wrap_is_an_error_of_that_task(install, logs):
+    install("bare", UNWRAPPED, step="bare:Step", bare_feed="bare:Feed")
+    cause = "the task gave dict as an event's data"
+    async with through(plugin("step")) as send:
+        with pytest.raises(Failed, match=cause):
+            await send(1)
+    flow = Running(Worker((loaded := load([plugin("bare_feed", name="feed"), SHOW])).app, [loaded]), "test")
+    await eventually(lambda: any(f"task 'feed' died: {cause}" in line.get("error", "") for line in logs))
+    await flow.stop()
+
+
 LEAKY = {
     "api_key": "hush-by-name",
     "address": "db://app:hush%2Fin-url@db/shop",

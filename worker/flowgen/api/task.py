@@ -12,7 +12,7 @@ from flowgen.api.context import DISCONNECTED, TaskContext
 from flowgen.api.deferred import Deferred
 from flowgen.api.inlet import Inlet
 from flowgen.events.event import Event
-from flowgen.events.payloads import Payload
+from flowgen.events.payloads import Payload, not_a_payload
 
 # The model of a task, as in `Processor[InsertConfig]`.
 Config = TypeVar("Config", bound=TaskConfig)
@@ -58,6 +58,8 @@ class Task(ABC, Generic[Config]):
         meta: dict[str, Any] | None = None,
     ) -> Event:
         """A healthy event that descends from `event`. By default it has the task's name, no id and the same meta."""
+        if not isinstance(payload, Payload):
+            raise not_a_payload(payload)
         return Event(
             payload,
             self.name if subject is None else subject,

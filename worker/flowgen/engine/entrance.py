@@ -19,14 +19,16 @@ from flowgen.engine.window import Window
 from flowgen.errors import describe
 from flowgen.events.event import Event, Failure
 from flowgen.events.ids import uuid7
-from flowgen.events.payloads import Payload
+from flowgen.events.payloads import Payload, not_a_payload
 
 
 def size_of(payload: Payload) -> int:
     try:
         return payload.size()
-    except Exception:  # it has no JSON form, which the first task that reads it will say
-        return 0
+    except Exception:
+        if not isinstance(payload, Payload):
+            raise not_a_payload(payload) from None
+        return 0  # it has no JSON form, which the first task that reads it will say
 
 
 class MessageAck(Ack):

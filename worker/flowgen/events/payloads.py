@@ -3,6 +3,7 @@
 import base64
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 
 if TYPE_CHECKING:
@@ -53,6 +54,10 @@ class Payload:
 
     def _read(self) -> Any:
         raise NotImplementedError
+
+
+def not_a_payload(value: object) -> PermanentError:
+    return PermanentError(f"the task gave {type(value).__name__} as an event's data; wrap it, as in Json(value)")
 
 
 class Json(Payload):
