@@ -43,6 +43,21 @@ async def test_a_crash_fails_its_own_event_and_not_the_one_beside_it(crash, caus
         assert (await beside).failure is None
 
 
+async def test_a_crash_is_noticed_although_a_forked_process_remains_and_that_is_ended(tmp_path):
+    code = """
+        import multiprocessing, os, pathlib, time
+
+        def process(event):
+            (forked := multiprocessing.get_context("fork").Process(target=time.sleep, args=[100])).start()
+            pathlib.Path(event.data).write_text(str(forked.pid))
+            os._exit(3)
+    """
+    async with through(python(code, "process", timeout="10s")) as send:
+        assert str(await failure_of(send(str(tmp_path / "pids")))) == "the function's process exited with code 3"
+        [forked] = await pids_in(tmp_path / "pids")
+        await eventually(lambda: is_gone(forked))
+
+
 async def test_a_process_is_reused_replaced_if_it_died_idle_and_ended_with_its_flow():
     async with through(python("import os\ndef process(event): return os.getpid()", "process")) as send:
         [first], [again] = await data_of(send()), await data_of(send())

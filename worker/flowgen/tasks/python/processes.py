@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 from subprocess import DEVNULL, PIPE, STDOUT
+from typing import cast
 
 from flowgen.api import Event, PermanentError, TransientError
 from flowgen.errors import FlowgenError
@@ -67,7 +68,7 @@ class Processes:
         try:
             await child.start()
             self._all.add(child)
-            child.logging.add_done_callback(lambda _: self._all.discard(child))
+            child.gone.add_done_callback(lambda _: self._all.discard(child))
             if error := (await child.exchange(wire.pack(self._code, sys.path), None)).error:
                 raise error
         except BaseException:
@@ -76,14 +77,17 @@ class Processes:
         return child
 
 
-class _Child:
+class _Child(asyncio.SubprocessProtocol):
     def __init__(self, write_log: WriteLog) -> None:
         self._write_log = write_log
         self._held = contextlib.ExitStack()
+        self._lifeline = self._held.enter_context(contextlib.ExitStack())
+        self._unfinished_line = b""
+        self.gone: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     @property
     def is_alive(self) -> bool:
-        return self._process.returncode is None and not self._reader.at_eof()
+        return self._process.get_returncode() is None and not self._reader.at_eof()
 
     async def start(self) -> None:
         with contextlib.ExitStack() as theirs:
@@ -93,10 +97,11 @@ class _Child:
             self._held.callback(self._writer.transport.abort)
             their_lifeline, lifeline = os.pipe()
             theirs.callback(os.close, their_lifeline)
-            self._held.callback(os.close, lifeline)
+            self._lifeline.callback(os.close, lifeline)
             passed = (their_channel.fileno(), their_lifeline)
             # In a session of its own, Ctrl-C does not reach it, and what it starts can be killed with it.
-            self._process = await asyncio.create_subprocess_exec(
+            await asyncio.get_running_loop().subprocess_exec(
+                lambda: self,
                 *_COMMAND,
                 *map(str, passed),
                 stdin=DEVNULL,
@@ -106,7 +111,6 @@ class _Child:
                 start_new_session=True,
             )
         self._held.callback(self._kill_group)
-        self.logging = asyncio.create_task(self._log_output())
 
     async def exchange(self, message: bytes, attempt: Attempt | None) -> Ending:
         """Sends the code or an event, and serves the child until it has ended its work on that."""
@@ -133,31 +137,40 @@ class _Child:
         self._held.close()
 
     async def ended(self) -> None:
-        await asyncio.wait([self.logging], timeout=_SECONDS_TO_EXIT)
+        await asyncio.wait([self.gone], timeout=_SECONDS_TO_EXIT)
 
     def _kill_group(self) -> None:
-        if self._process.returncode is None:  # after that the id may be another's; the lifeline sees to the rest
+        if self._process.get_returncode() is None:  # after that the id may be another's; the lifeline sees to the rest
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+                os.killpg(self._process.get_pid(), signal.SIGKILL)
 
     async def _how_it_ended(self) -> str:
         await self.ended()
-        if (code := self._process.returncode) is None:
+        if (code := self._process.get_returncode()) is None:
             return "closed its connection to the worker"
         if code == -signal.SIGKILL:
             return "was killed, perhaps for lack of memory"
         return f"exited with code {code}" if code >= 0 else f"crashed: {signal.strsignal(-code)}"
 
-    async def _log_output(self) -> None:
-        assert self._process.stdout is not None
-        rest = b""
-        while (chunk := await self._process.stdout.read(LONGEST_LINE)) or rest:
-            *lines, rest = (rest + (chunk or b"\n")).split(b"\n")
-            if len(rest) > LONGEST_LINE:
-                lines, rest = [*lines, rest], b""
-            for line in filter(None, lines):
-                self._write_log("info", line.decode(errors="backslashreplace"), {})
-        await self._process.wait()
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._process = cast(asyncio.SubprocessTransport, transport)
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        *lines, rest = (self._unfinished_line + data).split(b"\n")
+        if len(rest) > LONGEST_LINE:
+            lines, rest = [*lines, rest], b""
+        self._unfinished_line = rest
+        for line in filter(None, lines):
+            self._write_log("info", line.decode(errors="backslashreplace"), {})
+
+    def process_exited(self) -> None:
+        """Ends what it forked, such as a pool, which would hold its connection open and so hide the crash."""
+        self._lifeline.close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.pipe_data_received(1, b"\n")
+        self._process.close()
+        self.gone.set_result(None)
 
 
 def _packed(event: Event) -> bytes:
