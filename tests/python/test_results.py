@@ -76,6 +76,16 @@ async def test_common_python_values_become_json_and_long_numbers_keep_their_digi
     )
 
 
+async def test_durations_long_integers_and_keys_of_any_scalar_type_become_json():
+    code = """
+        import datetime, decimal
+
+        def process(event):
+            return {decimal.Decimal("1.10"): datetime.timedelta(seconds=-1.5), 2**70: (2**70,), None: 0}
+    """
+    assert (await result_of(code)).payload.json() == b'{"1.10":"PT-1.5S","%d":[%d],"null":0}' % (2**70, 2**70)
+
+
 @pytest.mark.parametrize("run_in", ["loop", "thread"])
 async def test_an_empty_or_false_result_is_not_a_filter(run_in):
     async with through(python("def process(event): return event.data[0]", run_in)) as send:
@@ -89,6 +99,8 @@ async def test_an_empty_or_false_result_is_not_a_filter(run_in):
     [
         ("{'a': {1}}", "the result cannot be written as JSON: it holds a value of type set"),
         ("functools.reduce(lambda inner, _: [inner], range(200), [])", "nested more than 128 levels"),
+        ("{(1, 2): 3}", "it has a key of type tuple"),
+        ("(loop := []).append(loop) or loop", "it holds itself"),
         ("asyncio.sleep(0)", "the result is a coroutine"),
         ("event['a']", "its data is event.data, as in event.data['a']"),
         ("ctx.meta.update(a=object()) or 1", "the meta cannot be written as JSON"),

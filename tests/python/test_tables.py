@@ -61,6 +61,20 @@ async def test_arrow_that_was_only_read_as_data_stays_arrow():
     assert event.payload.batch is ROWS
 
 
+async def test_a_yielded_table_keeps_its_values_when_its_memory_is_reused():
+    code = """
+        import pyarrow
+
+        def process(event):
+            memory = bytearray(1)
+            for memory[0] in (1, 2):
+                column = pyarrow.Array.from_buffers(pyarrow.uint8(), 1, [None, pyarrow.py_buffer(memory)])
+                yield pyarrow.table({"n": column})
+    """
+    async with through(python(code)) as send:
+        assert await data_of(send()) == [[{"n": 1}], [{"n": 2}]]
+
+
 async def test_into_joins_the_rows_of_yielded_tables():
     code = "import pyarrow\ndef process(event):\n    for n in (1, 2): yield pyarrow.table({'n': [n]})"
     assert (await result_of(code, into="rows")).data == {"rows": [{"n": 1}, {"n": 2}]}
@@ -78,6 +92,11 @@ async def test_pandas_and_polars_frames_go_on_as_arrow(tmp_path):
             yield polars.from_arrow(event.table).filter(polars.col("n") > 1)
             yield polars.from_arrow(event.table).lazy().select("name").head(1)
             yield [frame.n.sum(), frame["at"][0], numpy.arange(2), pandas.NA]
+            yield frame.set_index("name", append=True).groupby("name").agg({"n": ["sum", "max"]}).head(1)
+            yield frame.set_index("name", drop=False).set_index("n", append=True)[["name"]].head(1)
+            yield frame[["name"]].set_index(frame.n, append=True).head(1)
+            yield [0, {numpy.int64(1): numpy.array([3, "NaT"], "m8[ns]"), frame["at"][0]: numpy.datetime64("NaT", "s")}]
+            yield frame.groupby("name").agg({"name": "count"})
     """
     describe = """
         def process(event, ctx):
@@ -93,10 +112,14 @@ async def test_pandas_and_polars_frames_go_on_as_arrow(tmp_path):
     ]
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(FRAMES)]))
     with WorkerProcess(tmp_path, tasks, env={"PYTHONPATH": path}) as worker:
-        assert await worker.exited(60) == 0
-        filtered, grouped, of_polars, lazy, scalars = worker.logs("got")
+        assert await worker.exited(60) == 1
+        filtered, grouped, of_polars, lazy, scalars, levels, *indexed, keyed = worker.logs("got")
+        assert "are both named 'name'" in worker.logs("Task failed")[0]["error"]
     assert filtered["data"] == of_polars["data"] == json.loads(Arrow(ROWS.slice(1)).json())
     assert filtered["types"][:2] == of_polars["types"][:2] == ["int16", "timestamp[ms]"]
     assert grouped["data"] == [{"name": "a", "n": 4}, {"name": "b", "n": 2}]
     assert lazy["data"] == [{"name": "a"}]
     assert scalars["data"] == [6, "2026-01-01T00:00:00", [0, 1], None]
+    assert levels["data"] == [{"name": "a", "n_sum": 4, "n_max": 3}]
+    assert [line["data"] for line in indexed] == [[{"n": 1, "name": "a"}]] * 2
+    assert keyed["data"] == [0, {"1": ["PT0.000000003S", None], "2026-01-01T00:00:00": None}]

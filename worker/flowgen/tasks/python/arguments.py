@@ -9,7 +9,7 @@ from flowgen.events import json_codec
 from flowgen.events.event import Event
 from flowgen.events.payloads import Json, Payload
 from flowgen.tasks.python import tracebacks
-from flowgen.tasks.python.values import json_of, own_copy, payload_of, table_of
+from flowgen.tasks.python.values import json_of, own_copy, payload_of
 
 if TYPE_CHECKING:
     import pyarrow
@@ -51,6 +51,8 @@ class EventCopy:
     @property
     def table(self) -> "pyarrow.Table":
         """The rows as they arrived."""
+        from flowgen.tasks.python.tables import table_of
+
         return table_of(self._event.payload)
 
     @property
@@ -80,11 +82,11 @@ class EventCopy:
         """What the function's result stands for. It is hidden from the function, which has no use for it."""
         meta = None if self._meta is _UNREAD else json_codec.loads(json_of(self._meta, "the meta"))
         if result is not self:
-            return payload_of(result), self._event.subject, self._event.id, meta
+            return payload_of(result, self._event.payload), self._event.subject, self._event.id, meta
         if not isinstance(self.subject, str) or not isinstance(self.id, str | None):
             raise PermanentError("event.subject must be text, and event.id text or None")
         arrived = self._event.payload
-        payload = None if self._data is _UNREAD else payload_of(self._data)
+        payload = None if self._data is _UNREAD else payload_of(self._data, arrived)
         if type(payload) is Json and type(arrived) is not Json and payload.json() == json_of(arrived.view()):
             payload = None  # it was only read, so it keeps its form
         return payload, self.subject, self.id, meta

@@ -1,20 +1,19 @@
 """Data on its way into and out of a user's function. pyarrow, pandas and Polars are imported only if it uses them."""
 
+import contextlib
+import dataclasses
 import datetime
 import pickle
 import sys
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 from flowgen.events.payloads import Arrow, Avro, Bytes, Json, Payload, Text
-
-if TYPE_CHECKING:
-    import pyarrow
 
 _MAY_BE_TOO_DEEP = 2 * json_codec.MAX_DEPTH
 
@@ -27,21 +26,15 @@ def own_copy(payload: Payload) -> Any:
     return json_codec.loads(payload.json())
 
 
-def table_of(payload: Payload) -> "pyarrow.Table":
-    import pyarrow
-
-    from flowgen.events import rows
-
-    return pyarrow.Table.from_batches([rows.to_arrow(payload)])
-
-
-def payload_of(value: Any) -> Payload:
+def payload_of(value: Any, arrived: Payload) -> Payload:
     """It shares nothing that the function could go on to change."""
     if type(value) is not dict:
         if isinstance(value, bytes | bytearray | memoryview):
             return Bytes(bytes(value))
-        if (table := _as_table(value)) is not None:
-            return Arrow(_as_batch(table))
+        if hasattr(type(value), "__arrow_c_stream__") or _is_lazy_frame(value):
+            from flowgen.tasks.python.tables import batch_of
+
+            return Arrow(batch_of(value.collect() if _is_lazy_frame(value) else value, arrived))
     return Json(text=json_of(value))
 
 
@@ -55,12 +48,43 @@ def json_of(value: Any, what: str = "the result") -> bytes:
     return bytes(memoryview(text))  # without orjson's spare room
 
 
+def _is_lazy_frame(value: Any) -> bool:
+    return (polars := sys.modules.get("polars")) is not None and isinstance(value, polars.LazyFrame)
+
+
 def _json_of_other_types(value: Any, what: str) -> bytes:
-    try:
+    with contextlib.suppress(orjson.JSONEncodeError):
         return orjson.dumps(value, _plain, orjson.OPT_NON_STR_KEYS)
+    try:
+        return orjson.dumps(_rewritten(value), lambda other: _rewritten(_plain(other)), orjson.OPT_NON_STR_KEYS)
+    except RecursionError:
+        cause = "it holds itself, or is nested too deeply"
     except orjson.JSONEncodeError as error:
         cause = str(error).replace("Type is not JSON serializable: ", "it holds a value of type ")
+    except TypeError as error:
+        cause = str(error)
     raise PermanentError(f"{what} cannot be written as JSON: {cause}")
+
+
+def _rewritten(value: Any) -> Any:
+    """Without the keys and long integers that orjson refuses, and never offers to `_plain`."""
+    if isinstance(value, dict):
+        return {_key(key): _rewritten(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_rewritten(item) for item in value]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = (field.name for field in dataclasses.fields(value) if not field.name.startswith("_"))
+        return {name: _rewritten(getattr(value, name)) for name in names}
+    return Decimal(value) if type(value) is int and value.bit_length() > 63 else value
+
+
+def _key(key: Any) -> str:
+    if isinstance(key, str):
+        return key
+    with contextlib.suppress(orjson.JSONEncodeError):
+        if (text := orjson.dumps(_rewritten(key), _plain))[:1] not in b"[{":
+            return str(orjson.loads(text)) if text.startswith(b'"') else text.decode()
+    raise TypeError(f"it has a key of type {type(key).__name__}")
 
 
 def _plain(value: Any) -> Any:
@@ -70,9 +94,17 @@ def _plain(value: Any) -> Any:
         return None
     if isinstance(value, datetime.date):  # a subclass, such as pandas's Timestamp
         return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return _duration(value // datetime.timedelta(microseconds=1) * 1000 + getattr(value, "nanoseconds", 0))
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
-        # As a list, a time in nanoseconds would become a bare number.
-        return (value.astype(str) if value.dtype.kind == "M" else value).tolist()
+        if value.dtype.kind not in "Mm":
+            return value.tolist()
+        # `tolist` would make a bare number of a time in nanoseconds.
+        if value.ndim:
+            return list(value)
+        if numpy.isnat(value):
+            return None
+        return str(value) if value.dtype.kind == "M" else _duration(int(value.astype("m8[ns]").astype("i8")))
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, tuple):  # a named one
@@ -82,31 +114,8 @@ def _plain(value: Any) -> Any:
     raise TypeError
 
 
-def _as_table(value: Any) -> "pyarrow.Table | None":
-    if (polars := sys.modules.get("polars")) and isinstance(value, polars.LazyFrame):
-        value = value.collect()
-    if not hasattr(type(value), "__arrow_c_stream__"):
-        return None
-    import pyarrow
+def _duration(nanoseconds: int) -> str:
+    """As in a table's rows."""
+    from flowgen.events.values import Temporal, iso
 
-    if isinstance(value, pyarrow.Table):
-        return value
-    if polars and isinstance(value, polars.DataFrame):
-        return value.to_arrow(compat_level=polars.CompatLevel.oldest())  # few writers know the view types
-    if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
-        # A named index holds data, such as the keys of a groupby. Arrow would share the frame's writable memory.
-        has_data = any(name is not None and name not in value.columns for name in value.index.names)
-        frame = (value.reset_index() if has_data else value).copy()
-        return pyarrow.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-    if not (hasattr(value, "columns") or hasattr(value, "schema")):
-        raise PermanentError(f"the result is one column, a {type(value).__name__}; return a table or a list")
-    return pyarrow.table(value)
-
-
-def _as_batch(table: "pyarrow.Table") -> "pyarrow.RecordBatch":
-    import pyarrow
-
-    batches = table.combine_chunks().to_batches()
-    if len(batches) > 1:
-        raise PermanentError("a column of the result is larger than 2 GiB; yield the table in parts")
-    return batches[0] if batches else pyarrow.RecordBatch.from_pylist([], table.schema)
+    return iso(Temporal(kind="duration", count=nanoseconds, unit="ns"))
