@@ -29,6 +29,32 @@ async def test_a_traceback_has_the_users_file_and_lines_and_none_of_ours(run_in,
     assert "    return event.table\n" in line["exception"]
 
 
+@pytest.mark.parametrize(
+    ("raised", "cause", "is_permanent"),
+    [
+        ("TransientError('down', retry_after='0')", "down", False),
+        ("TransientError('down', retry_after=None)", "down", False),
+        ("Down()", "", False),
+        ("ExceptionGroup('', [TransientError('down'), ExceptionGroup('', [Down()])])", "down", False),
+        ("ExceptionGroup('', [TransientError('down'), KeyError('a')])", "KeyError: 'a'", True),
+    ],
+)
+async def test_an_outage_is_retried_however_it_is_raised_unless_a_bug_comes_with_it(raised, cause, is_permanent):
+    code = f"""
+        from flowgen.api import TransientError
+
+        class Down(TransientError):
+            def __init__(self): pass
+
+        def process(event): raise {raised}
+    """
+    with capture_logs() as logs:
+        async with through(python(code, retry=QUICK_RETRIES)) as send:
+            failure = await failure_of(send())
+    assert (failure.permanent, str(failure).startswith(cause)) == (is_permanent, True)
+    assert [line["attempts"] for line in logs if line["event"] == "Task failed"] == [1 if is_permanent else 5]
+
+
 @in_every_mode
 @pytest.mark.parametrize(
     "form", ["def process(event): {}", "def process(event): yield 1; {}", "async def process(event): {}"]

@@ -183,6 +183,8 @@ async def test_an_installed_function_is_set_up_and_called(run_in, tmp_path, monk
         "def process(event, ctx=None): return 2 if ctx else 0",
         "class Two:\n async def __call__(self, event): return 2\nprocess = Two()",
         "import functools\nasync def two(event): return 2\nprocess = functools.wraps(two)(lambda *all: two(*all))",
+        "def bare(f): return lambda *all: f(*all)\n@bare\n@bare\ndef process(event): return 2",
+        "def bare(f): return lambda *all: f(*all)\n@bare\nasync def process(event, ctx): return 2",
         "def process(event): return (n for n in [2])",
     ],
 )

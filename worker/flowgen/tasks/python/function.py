@@ -52,12 +52,12 @@ class Function:
         try:
             module, name = self._import() if self._code.text is None else (self._execute(self._code.text), "process")
             self.process = _find(module, name)
-            self.takes_context = _takes(self.process, 2, unless_optional=True)
-            if not (self.takes_context or _takes(self.process, 1)):
+            self.takes_context = _takes(self.process, name, 2, unless_optional=True)
+            if not (self.takes_context or _takes(self.process, name, 1)):
                 raise PermanentError(f"{name} must take (event) or (event, ctx)")
-            self.is_async = _is_async(self.process)
+            self.is_async = _is_async(self.process, name)
             if callable(setup := getattr(module, "setup", None)):
-                self._setup, self.has_async_setup = setup, _is_async(setup)
+                self._setup, self.has_async_setup = setup, _is_async(setup, "setup")
         except BaseException as error:
             return Ending(error=self.failure(error, "the code cannot be loaded: "))
         return Ending()
@@ -139,7 +139,7 @@ class Function:
     def _call_setup(self) -> Any:
         if self._setup is None:
             return None
-        return self._setup(copy.deepcopy(self._code.params)) if _takes(self._setup, 1) else self._setup()
+        return self._setup(copy.deepcopy(self._code.params)) if _takes(self._setup, "setup", 1) else self._setup()
 
     def _execute(self, text: str) -> ModuleType:
         # dataclasses and pickle look a class's module up by name.
@@ -172,12 +172,12 @@ def _find(module: ModuleType, path: str) -> Callable[..., Any]:
     return function
 
 
-def _takes(function: Callable[..., Any], count: int, unless_optional: bool = False) -> bool:
+def _takes(function: Callable[..., Any], name: str, count: int, unless_optional: bool = False) -> bool:
     """With `unless_optional`, a last parameter that has a default counts only if it is named for the context."""
     # A decorator may change the parameters, or pass them all on.
     signature = inspect.signature(function, follow_wrapped=False)
-    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in signature.parameters.values()):
-        signature = inspect.signature(function)
+    if _passes_all_on(function):
+        signature = inspect.signature(_decorated(function, name))
     try:
         last = signature.parameters[list(signature.bind(*range(count)).arguments)[-1]]
     except TypeError:
@@ -185,6 +185,24 @@ def _takes(function: Callable[..., Any], count: int, unless_optional: bool = Fal
     return not unless_optional or last.default is last.empty or last.name in ("ctx", "context")
 
 
-def _is_async(function: Callable[..., Any]) -> bool:
-    forms = (function, inspect.unwrap(function), type(function).__call__)
+def _passes_all_on(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    return any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
+
+
+def _decorated(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """The function that was defined as `name`. A decorator without `functools.wraps` has it only in its closure."""
+    found = [inspect.unwrap(function)]
+    for candidate in found:
+        if inspect.isfunction(candidate):
+            if candidate.__name__ == name:
+                return candidate
+            held = filter(inspect.isfunction, inspect.getclosurevars(candidate).nonlocals.values())
+            found += [inner for inner in map(inspect.unwrap, held) if inner not in found]
+    return found[0]
+
+
+def _is_async(function: Callable[..., Any], name: str) -> bool:
+    inner = _decorated(function, name) if _passes_all_on(function) else inspect.unwrap(function)
+    forms = (function, inner, type(function).__call__)
     return any(inspect.iscoroutinefunction(form) or inspect.isasyncgenfunction(form) for form in forms)

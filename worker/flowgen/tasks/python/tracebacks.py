@@ -2,6 +2,7 @@
 
 import traceback
 from pathlib import Path
+from typing import Any
 
 import flowgen
 from flowgen.errors import FlowgenError, PermanentError, TransientError
@@ -13,6 +14,7 @@ _LONGEST_TRACE = 16_000
 
 def as_failure(error: BaseException, own_files: str, doing: str = "") -> FlowgenError:
     """`own_files` is what the names of the user's files start with, as opposed to those of their libraries."""
+    whole, error = _without_our_frames(error), _deciding(error)
     described = _without_our_frames(error)
     text = str(described)[:_LONGEST_MESSAGE]
     if isinstance(error, SyntaxError):
@@ -24,15 +26,31 @@ def as_failure(error: BaseException, own_files: str, doing: str = "") -> Flowgen
     message = _encodable(f"{doing}{text}{place}")
     failure: FlowgenError = PermanentError(message)
     if isinstance(error, TransientError):
-        failure = TransientError(message, error.retry_after)
-    if isinstance(error, FlowgenError):
-        failure.status = error.status
-    failure.trace = _formatted(described) if frames else None
+        failure = TransientError(message, _seconds(getattr(error, "retry_after", 0)))
+    if isinstance(error, FlowgenError) and isinstance(error.status, int):
+        failure.status = int(error.status)
+    failure.trace = _formatted(whole) if frames else None
     return failure
 
 
 def trace_of(error: BaseException) -> str:
     return _formatted(_without_our_frames(error))
+
+
+def _deciding(error: BaseException) -> BaseException:
+    """A TaskGroup wraps its tasks' errors in a group, which a retry may cure only if it may cure them all."""
+    if not isinstance(error, BaseExceptionGroup):
+        return error
+    members = [_deciding(member) for member in error.exceptions]
+    return next((member for member in members if not isinstance(member, TransientError)), members[0])
+
+
+def _seconds(retry_after: Any) -> float:
+    """It is often a Retry-After header as it came: digits, a date or None."""
+    try:
+        return max(0.0, float(retry_after))
+    except (TypeError, ValueError, OverflowError):
+        return 0.0
 
 
 def _without_our_frames(error: BaseException) -> traceback.TracebackException:
