@@ -66,6 +66,7 @@ async def test_a_schema_takes_a_column_of_mixed_kinds():
         (ALL, []),
         ("SELECT e.a, b.c FROM event e JOIN (SELECT 1 AS k) USING (k)", []),
         ("SELECT * EXCLUDE (x) FROM event", []),
+        ("SELECT count(*) AS n, sum(cents) AS cents FROM event", [{"n": 0, "cents": None}]),
         ("SELECT count(*) AS n, sum(e.amount) AS total FROM event e WHERE kind = 'a'", [{"n": 0, "total": None}]),
     ],
 )

@@ -15,7 +15,9 @@ from flowgen.tasks.sql.sandbox import mistake_of
 
 _SMALLEST_DEFAULT_BATCH = 10_000
 _MISSING_COLUMN = re.compile(
-    r'(?:Referenced column|does not have a column named) "(.+?)"|Column "(.+?)" (?:does not exist on|in \w+ list not)'
+    r'(?:Referenced column|does not have a column named) "(.+?)"'
+    # The last is said of `sum(cents) AS cents`.
+    r'|Column "(.+?)" (?:does not exist on|in \w+ list not|referenced that exists in the SELECT clause)'
 )
 # DuckDB takes no table without a column.
 _NO_COLUMNS = "(no columns)"
