@@ -218,6 +218,9 @@ async def test_the_environment_fills_the_query_and_stays_out_of_errors(monkeypat
     with pytest.raises(Failed, match="nope") as failed:
         await rows("SELECT md5('{{env.SALT}}'), nope FROM event")
     assert "hunter2" not in str(failed.value)
+    for query, parameters in (("SELECT '{{env.SALT}}'::INT", []), ("SELECT $1::INT", ["{{env.SALT}}"])):
+        with pytest.raises(Failed, match=r"convert string '\{\{env.SALT\}\}' to INT"):
+            await rows(query, parameters=parameters)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ import pyarrow
 
 from flowgen.api import Arrow, Event, PermanentError, Processor, TaskContext, TransientError, compile_value
 from flowgen.events import schemas
-from flowgen.events.templates import fill_in_environment
+from flowgen.events.templates import fill_in_environment, variables_in
+from flowgen.known_secrets import SHORTEST
 from flowgen.tasks.sql import inputs
 from flowgen.tasks.sql.config import ENV_PLACEHOLDER, LookupTable, SqlConfig
 from flowgen.tasks.sql.query import Query
@@ -22,6 +23,7 @@ _SECONDS_BETWEEN_LOOKS = 0.1
 
 class Sql(Processor[SqlConfig]):
     _query: Query
+    _variables: list[str]  # of the environment, in the query and its parameters
 
     def __init__(self, config: SqlConfig, context: TaskContext) -> None:
         super().__init__(config, context)
@@ -33,9 +35,10 @@ class Sql(Processor[SqlConfig]):
     async def start(self) -> None:
         config, context = self.config, self.context
         text = await context.text_of(config.query)
+        self._variables = [*variables_in(text), *variables_in(str(config.parameters))]
         text = ENV_PLACEHOLDER.sub(lambda found: fill_in_environment(found[0], os.environ), text)
         if mistake := await asyncio.to_thread(mistake_in, text, len(config.parameters)):
-            raise PermanentError(str(mistake))
+            raise self._without_environment(str(mistake))
         schema = schemas.columns(await context.text_of(config.row_schema)) if config.row_schema else None
         tables = {name: await self._load(name, table) for name, table in config.tables.items()}
         self._query = Query(config, without_semicolons(text), schema, tables)
@@ -79,8 +82,18 @@ class Sql(Processor[SqlConfig]):
                 if not step.done() and self.context.outcome_of(event).abandoned:
                     raise TransientError("the query was interrupted, since its source no longer waits for it")
             return step.result()
+        except PermanentError as error:
+            raise self._without_environment(str(error)) from None
         finally:
             step.cancel()
+
+    def _without_environment(self, message: str) -> PermanentError:
+        """DuckDB quotes a value that it cannot use, and that may be a secret."""
+        names = {" ".join(os.environ.get(name, "").split()): name for name in self._variables}
+        for value in sorted(names, key=len, reverse=True):
+            if len(value) >= SHORTEST:
+                message = message.replace(value, f"{{{{env.{names[value]}}}}}")
+        return PermanentError(message)
 
     def _retire(self, session: Session) -> None:
         if session in self._sessions:
