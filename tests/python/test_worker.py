@@ -64,6 +64,26 @@ async def test_prints_become_log_lines_and_no_table_library_is_loaded(tmp_path):
     assert sum(line["message"].endswith("a library") for line in lines) == len(forms)
 
 
+async def test_secrets_in_params_reach_no_log_line_and_no_failure(tmp_path):
+    code = """
+        def setup(params):
+            return params
+
+        def process(event, ctx):
+            print("printed", ctx.state)
+            raise ValueError(ctx.state)
+    """
+    params = {"a": "{{env.API_TOKEN}}", "db": "postgres://me:open-sesame@db", "region": "europe"}
+    tasks = [python(code, mode, name=mode, params=params, depends_on=["in"]) for mode in MODES]
+    with WorkerProcess(tmp_path, [ONCE, *tasks], env={"API_TOKEN": "hunter-two"}) as worker:
+        assert await worker.exited() == 1
+        failures = worker.logs("Task failed")
+    shown = "{'a': '***', 'db': 'postgres://me:***@db', 'region': 'europe'}"
+    assert failures and all(line["error"].startswith(f"ValueError: {shown}") for line in failures)
+    log = worker.log_file.read_text()
+    assert f"printed {shown}" in log and "hunter-two" not in log and "open-sesame" not in log
+
+
 async def test_watch_reloads_an_edited_resource_and_keeps_running_through_a_broken_one(tmp_path):
     (tmp_path / "resources").mkdir()
     (file := tmp_path / "resources/say.py").write_text("def process(event): print('first')")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from flowgen import known_secrets
 from flowgen.api import Checking, FieldPath, Finding, ProcessorConfig, RedeliveringConfig, SourceConfig, TaskConfig
 from flowgen.api.config import resource_references
 from flowgen.delivery import dead_letters
@@ -186,6 +187,10 @@ def _read_task(
         item.type, item.fields, item.written, config = plugin.type, plugin.fields, plugin.written, plugin.config
         item.is_unseen, item.may_be_source = not imports_plugins, plugin.may_be_source
     else:
+        if written == "python" and env is not None and (params := item.fields.get("params")):
+            from flowgen.flows.config_secrets import secrets_in
+
+            known_secrets.remember(secrets_in(params, None, env))
         validated = validate(item.type.config_class(), fields, item.path, env)
         problems += validated.findings
         item.fields, config = validated.raw if isinstance(validated.raw, dict) else {}, validated.value

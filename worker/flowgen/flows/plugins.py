@@ -10,7 +10,7 @@ from flowgen.api import Finding, ProcessorConfig, RedeliveringConfig, SourceConf
 from flowgen.errors import PermanentError
 from flowgen.flows import installed_plugins
 from flowgen.flows.catalogue import PLUGIN, TaskType
-from flowgen.flows.plugin_secrets import secrets_in
+from flowgen.flows.config_secrets import secrets_in
 from flowgen.flows.validation import tidy_fields, validate
 from flowgen.tasks.plugin.config import PluginConfig
 

@@ -1,4 +1,4 @@
-"""Finds the secrets in a plugin's `config`, before the plugin sees them."""
+"""Finds the secrets in a plugin's `config` or a `python` task's `params`, before that code sees them."""
 
 import re
 from collections.abc import Iterator, Mapping
