@@ -185,6 +185,8 @@ async def test_an_installed_function_is_set_up_and_called(run_in, tmp_path, monk
         "import functools\nasync def two(event): return 2\nprocess = functools.wraps(two)(lambda *all: two(*all))",
         "def bare(f): return lambda *all: f(*all)\n@bare\n@bare\ndef process(event): return 2",
         "def bare(f): return lambda *all: f(*all)\n@bare\nasync def process(event, ctx): return 2",
+        "import functools\nclass Two:\n def process(self, event): return 2\n"
+        " process = functools.wraps(process)(lambda *all, f=process: f(*all))\nprocess = Two().process",
         "def process(event): return (n for n in [2])",
     ],
 )

@@ -192,17 +192,16 @@ def _passes_all_on(function: Callable[..., Any]) -> bool:
 
 def _decorated(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     """The function that was defined as `name`. A decorator without `functools.wraps` has it only in its closure."""
-    found = [inspect.unwrap(function)]
+    found = [function] if inspect.isfunction(function) else []
     for candidate in found:
-        if inspect.isfunction(candidate):
-            if candidate.__name__ == name:
-                return candidate
-            held = filter(inspect.isfunction, inspect.getclosurevars(candidate).nonlocals.values())
-            found += [inner for inner in map(inspect.unwrap, held) if inner not in found]
-    return found[0]
+        if candidate.__name__ == name:
+            return candidate
+        held = inspect.getclosurevars(candidate).nonlocals.values()
+        found += [inner for inner in held if inspect.isfunction(inner) and inner not in found]
+    return function
 
 
 def _is_async(function: Callable[..., Any], name: str) -> bool:
-    inner = _decorated(function, name) if _passes_all_on(function) else inspect.unwrap(function)
+    inner = inspect.unwrap(_decorated(function, name) if _passes_all_on(function) else function)
     forms = (function, inner, type(function).__call__)
     return any(inspect.iscoroutinefunction(form) or inspect.isasyncgenfunction(form) for form in forms)
