@@ -39,6 +39,7 @@ def problems(*above, **fields):
         ({"query": "PIVOT event ON a USING sum(b)"}, "must list its values", None),
         ({"tables": {"t": {"resource": "t.csv"}}}, "there is no resource 't.csv'", None),
         ({"tables": {"Event": {"resource": "t.csv"}}}, "'Event' is taken", None),
+        ({"tables": {"t": {"resource": "t.csv", "schema": "{"}}}, "schema", None),
     ],
 )
 def test_a_mistake_is_found(fields, message, line):

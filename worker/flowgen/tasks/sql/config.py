@@ -1,5 +1,6 @@
 """The `sql` task's model."""
 
+import dataclasses
 import importlib.util
 import math
 import re
@@ -103,6 +104,8 @@ class SqlConfig(ProcessorConfig):
             if name.lower() in taken or not name:
                 yield Finding(f"the table name '{name}' is taken; names in SQL ignore case", ("tables", name))
             taken.add(name.lower())
+            for found in check_schema(table.row_schema, checking, as_table=table.format not in ("auto", "avro")):
+                yield dataclasses.replace(found, field=("tables", name, *found.field))
             place = ("tables", name, "resource")
             try:
                 if checking.read_resource is None:
