@@ -91,6 +91,13 @@ async def test_a_single_server_is_named_as_the_cause_for_a_bucket(nats_server):
     await backend.close()
 
 
+async def test_a_bucket_that_a_reader_made_takes_keys_that_expire(cluster, js):
+    async with running([FEED, kv(cluster.url, "first", "list")]):
+        pass
+    async with running([FEED, kv(cluster.url, "first", "put", key="a", ttl="1h")]) as flow:
+        assert (await flow["feed"].send({"content": "tea"})).failure is None
+
+
 async def test_an_older_value_does_not_come_back_when_a_key_expires(cluster, js):
     async with running([FEED, kv(cluster.url, "timed", "put", key="a", ttl="1s", history=5)]) as flow:
         bucket = await js.key_value("timed")

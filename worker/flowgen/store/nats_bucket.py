@@ -318,7 +318,8 @@ class Bucket:
 
     def _stream_config(self) -> dict[str, Any]:
         return {
-            **({"allow_msg_ttl": True} if self._ttl is not None else {}),  # a server before 2.11 ignores it
+            # Whichever task comes first makes the bucket, and a later one may need this. Before 2.11 it is ignored.
+            "allow_msg_ttl": True,
             **({"num_replicas": self._settings.replicas} if self._settings.replicas else {}),
             "name": self._stream,
             "subjects": [self._root + ">"],
