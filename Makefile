@@ -97,6 +97,7 @@ bench: install
 
 soak: install
 	$(BIN)/python -m soak $(ARGS)
+	$(if $(ARGS),,$(MAKE) test ARGS="--long -m 'long or larger'")
 
 rig: install
 	@$(BIN)/python -m tools.rig

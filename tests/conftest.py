@@ -6,6 +6,7 @@ from flowgen.conformance.harness.watching import captured_logs
 pytest.register_assert_rewrite("tests.store.conformance", "tests.support")
 
 pytest_plugins = [
+    "tests.support.long_runs",
     "tests.support.scheduling",
     "tests.support.servers",
     "tests.support.nats",

@@ -9,11 +9,14 @@ from tests.support.flows import WorkerProcess
 from tests.support.nats import NatsServer
 
 
+@pytest.mark.larger
 class BuiltInSourceConformance(SourceConformance):
     """Its child workers are the real `flowgen run`, with a real state store."""
 
     @pytest.fixture(autouse=True)
-    def _servers(self):
+    def _servers(self, pytestconfig):
+        if not pytestconfig.getoption("long"):
+            self.messages = 4000
         with contextlib.ExitStack() as self.servers:
             yield
 

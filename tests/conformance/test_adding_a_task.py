@@ -24,10 +24,14 @@ def test_every_block_is_a_file_that_imports_only_the_api_and_the_suites():
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.larger
 @pytest.mark.parametrize("name", SUITES)
-def test_its_tasks_pass_the_whole_suite_outside_the_checkout(name, tmp_path):
+def test_its_tasks_pass_the_whole_suite_outside_the_checkout(name, tmp_path, pytestconfig):
     [file] = re.findall(r"^pytest (\S+)$", PAGE, re.MULTILINE)
-    outcomes = pytest_in(save_in(tmp_path), f"{file}::{name}")
+    folder = save_in(tmp_path)
+    if not pytestconfig.getoption("long"):
+        (folder / file).write_text(f"{FILES[file]}\n{name}.messages = 4000\n")
+    outcomes = pytest_in(folder, f"{file}::{name}")
     assert outcomes == {f"{name}::{case}": None for case in dir(SUITES[name]) if case.startswith("test_")}
 
 

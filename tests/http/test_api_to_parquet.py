@@ -103,6 +103,7 @@ async def test_kills_lose_nothing_and_the_next_run_fetches_only_what_is_new(rig,
     assert min(page.start for page in api.served) == boundary
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads the peak from /proc")
 async def test_memory_is_the_same_at_ten_times_the_pages(rig, tmp_path):
     async def peak_megabytes(count):

@@ -260,7 +260,8 @@ async def test_reading_waits_out_an_outage_in_order_and_across_a_restart(kafka, 
         assert (flow["sink"].data, flow["letters"].data, problems(flow)) == ([{"n": 1}, {"n": 2}], [], "")
 
 
-@pytest.mark.parametrize("fields", [{}, {"ack_timeout": "300ms"}])
+# The registry's first refusal must come within the timeout. Until then, nothing shows that this is an outage.
+@pytest.mark.parametrize("fields", [{}, {"ack_timeout": "2s"}])
 async def test_writing_waits_out_an_outage_in_order(kafka, registry, fields):
     source, target = await kafka.topic(), await kafka.topic()
     id = registry.add(f"{target}-value", COUNT)

@@ -214,12 +214,15 @@ async def test_a_missing_stream_is_named_and_waited_for(broker):
 async def test_a_second_worker_joins_and_leaves_under_load(broker, tmp_path):
     published = 0
 
+    def keeps_up():
+        return len(receiver.counts) > published - 200
+
     async def load():
         nonlocal published
         while True:
             await broker.publish(range(published, published + 50))
             published += 50
-            await asyncio.sleep(0.01)
+            await eventually(keeps_up)
 
     async with Receiver() as receiver:
         tasks = [broker.subscriber(), {"buffer": {"name": "batch", "size": 50, "timeout": "50ms"}}, receiver.task()]

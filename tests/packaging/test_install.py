@@ -33,7 +33,10 @@ def demo_results(programs, **options):
     return sorted(json.dumps([event["task"], event["data"]]) for event in events)
 
 
-@pytest.mark.parametrize("source", [build_wheel, git_url], ids=["wheel from the sdist", "git URL"])
+# A checkout from git has new file times, so the binding is compiled again.
+@pytest.mark.parametrize(
+    "source", [build_wheel, pytest.param(git_url, marks=pytest.mark.long)], ids=["wheel from the sdist", "git URL"]
+)
 def test_a_fresh_install_runs_the_demo(source, tmp_path):
     (tmp_path / "source").mkdir()
     programs = tmp_path / "venv/bin"

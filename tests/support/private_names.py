@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import gc
 import importlib
 import inspect
 import sys
@@ -40,7 +41,11 @@ def _is_library(module):
 @functools.cache
 def _tree(module):
     path = Path(getattr(importlib.import_module(module), "__file__", None) or "")
-    return ast.parse(path.read_bytes() if path.suffix == ".py" else "")
+    gc.disable()  # Python 3.11 fails a parse if a finalizer formats a traceback in the middle of it
+    try:
+        return ast.parse(path.read_bytes() if path.suffix == ".py" else "")
+    finally:
+        gc.enable()
 
 
 @functools.cache
