@@ -203,6 +203,13 @@ class ProcessorConfig(TaskConfig):
     def keeps_order(self) -> bool:
         return self.order_by is not None or super().keeps_order()
 
+    def needs_order(self) -> bool:
+        """Whether it must never be given a message while an earlier one of that stream has yet to come.
+
+        It then handles one event at a time, and its source delivers again from a failed message on, in order.
+        """
+        return False
+
     def result_shape(self) -> ResultShape:
         """How `into` joins its outputs. `each` lists them, and `rows` concatenates those that are arrays.
 
@@ -225,4 +232,6 @@ class ProcessorConfig(TaskConfig):
 
     def slots(self) -> int:
         """How many events it handles at a time."""
+        if self.needs_order():
+            return 1
         return self.max_in_flight or (64 if self.waits_on_service else cpu_count())

@@ -16,6 +16,7 @@ from flowgen.api.stats import TaskStats
 from flowgen.clients.credentials import Credentials
 from flowgen.errors import describe
 from flowgen.events.event import Event, Origin
+from flowgen.events.payloads import Batch, Payload
 from flowgen.settings import ResourceRef
 from flowgen.store.interface import FlowState
 from flowgen.store.resources import Resources
@@ -172,6 +173,20 @@ class TaskContext:
         """None for a batch, and for a message that its source gave no id."""
         key: IdempotencyKey | None = event.ack.idempotency_key()
         return key
+
+    def members(self, event: Event) -> list[Event]:
+        """The events in a batch, in order, each with its id, meta and payload. Any other event gives itself."""
+        events = getattr(event.ack, "events", None)
+        if events is None or not isinstance(event.payload, Batch):
+            return [event]
+        if any(isinstance(member.payload, Batch) for member in events):
+            return [inner for member in events for inner in self.members(member)]
+        return list(events)
+
+    def original(self, event: Event) -> Payload | None:
+        """What the source submitted, before any task changed it. None for a batch, and once the source has given up."""
+        original: Payload | None = event.ack.original
+        return original
 
     def occurrence(self, event: Event, thing: Hashable) -> int:
         """Numbers equal things within one delivery, from 1. A redelivery gets the same numbers again."""

@@ -51,6 +51,10 @@ class SourceInlet(GuardedEntrance):
     def open_stream(
         self, name: str, on_progress: Callable[[Position], None], on_full: Callable[[bool], None] | None = None
     ) -> StreamWatermark[Position]:
+        if self.rewinds:
+            from flowgen.delivery.rewinding import RewindingWatermark
+
+            return RewindingWatermark(self, self._config, name, on_progress, on_full)
         return StreamWatermark(self, self._config, name, on_progress, on_full)
 
 

@@ -36,8 +36,10 @@ class GuardedEntrance(Entrance):
     crash_guard: CrashGuard | None = None
 
 
-class _Message:
-    __slots__ = ("content", "delivery", "position")
+class StreamMessage:
+    __slots__ = ("content", "delivery", "position", "round")
+
+    round: object  # only in a stream that rewinds
 
     def __init__(self, position: Any, content: _Content | None) -> None:
         self.position = position
@@ -45,7 +47,7 @@ class _Message:
         self.delivery: MessageAck | None = None
 
 
-class _Undecoded(_Message):
+class UndecodedMessage(StreamMessage):
     __slots__ = ("decode",)
 
     decode: Callable[[], tuple[Payload, dict[str, Any]]]
@@ -65,12 +67,13 @@ class StreamWatermark(Generic[Position]):
         self.full = False
         self.in_flow = 0
         self._inlet = inlet
+        self._config = config
         self._stream = stream
         self._on_progress = on_progress
         self._on_full = on_full or inlet.set_paused
-        self._policy = Redelivery[_Message](inlet, config, self, self._name, inlet.dead_letters, FailureCounts())
-        self._messages: deque[_Message] = deque()
-        self._timers: dict[_Message, asyncio.TimerHandle] = {}
+        self._policy = Redelivery[StreamMessage](inlet, config, self, self._name, inlet.dead_letters, FailureCounts())
+        self._messages: deque[StreamMessage] = deque()
+        self._timers: dict[StreamMessage, asyncio.TimerHandle] = {}
         self._reserved = 0  # the bytes of messages that have failed and are not in the flow
         self._watchdog: asyncio.TimerHandle | None = None
         self._guard = inlet.crash_guard
@@ -94,7 +97,7 @@ class StreamWatermark(Generic[Position]):
         size: int | None = None,
     ) -> None:
         size = size_of(payload) if size is None else size
-        message = _Message(position, (payload, subject, id, {} if meta is None else meta, timestamp, size))
+        message = StreamMessage(position, (payload, subject, id, {} if meta is None else meta, timestamp, size))
         self._messages.append(message)
         self._deliver(message, None if self._guard is not None and self._may_have_crashed(timestamp) else 1)
         if not self.full and len(self._messages) >= self._inlet.window:
@@ -110,7 +113,7 @@ class StreamWatermark(Generic[Position]):
         meta: dict[str, Any],
         timestamp: int | None,
     ) -> None:
-        message = _Undecoded(position, (payload, subject, id, meta, timestamp, size_of(payload)))
+        message = UndecodedMessage(position, (payload, subject, id, meta, timestamp, size_of(payload)))
         message.decode = decode
         self._messages.append(message)
         self._decode_and_deliver(message)
@@ -124,7 +127,7 @@ class StreamWatermark(Generic[Position]):
         elif self._messages[-1].content is None:
             self._messages[-1].position = position
         else:
-            self._messages.append(_Message(position, None))
+            self._messages.append(StreamMessage(position, None))
 
     async def wait_for_room(self) -> None:
         await self._inlet.wait_for_room()
@@ -155,7 +158,7 @@ class StreamWatermark(Generic[Position]):
             self.full = False
             self._on_full(False)
 
-    def ack(self, message: _Message, /) -> None:
+    def ack(self, message: StreamMessage, /) -> None:
         message.delivery = None
         self.in_flow -= 1
         if not self._closed:
@@ -165,7 +168,7 @@ class StreamWatermark(Generic[Position]):
 
     drop = ack
 
-    def retry(self, message: _Message, delay: float, /) -> None:
+    def retry(self, message: StreamMessage, delay: float, /) -> None:
         message.delivery = None
         self.in_flow -= 1
         if self._stopped or message.content is None:
@@ -177,14 +180,14 @@ class StreamWatermark(Generic[Position]):
             cause = f"in '{record.failure.task}': {record.failure.message}"
             self._report(f"holds back its cursor: delivery {record.failed_deliveries} failed {cause}")
 
-    def _deliver(self, message: _Message, deliveries: int | None) -> None:
+    def _deliver(self, message: StreamMessage, deliveries: int | None) -> None:
         assert message.content is not None
         payload, subject, id, meta, timestamp, size = message.content
         self.in_flow += 1
         delivery = self._policy.submit(message, payload, subject, id, meta, timestamp, size, deliveries)
         message.delivery = None if delivery.settled else delivery
 
-    def _decode_and_deliver(self, message: _Undecoded) -> None:
+    def _decode_and_deliver(self, message: UndecodedMessage) -> None:
         assert message.content is not None
         payload, subject, id, meta, timestamp, size = message.content
         self.in_flow += 1
@@ -201,11 +204,11 @@ class StreamWatermark(Generic[Position]):
         self._watchdog = self._inlet.supervisor.later(_SECONDS_UNTIL_STUCK, self._report_slow)
         self._on_full(True)
 
-    def _deliver_again(self, message: _Message) -> None:
+    def _deliver_again(self, message: StreamMessage) -> None:
         assert message.content is not None
         del self._timers[message]
         self._reserve(-message.content[-1])
-        if isinstance(message, _Undecoded):
+        if isinstance(message, UndecodedMessage):
             self._decode_and_deliver(message)
         else:
             self._deliver(message, 1)
@@ -229,11 +232,14 @@ class StreamWatermark(Generic[Position]):
         if self._reported:
             self._reported = False
             self._inlet.context.recover(_STUCK, self._stream)
-        if self.full and len(messages) < self._inlet.window:
+        if self.full and self._has_room():
             self.full = False
             if self._watchdog is not None:
                 self._watchdog.cancel()
             self._on_full(False)
+
+    def _has_room(self) -> bool:
+        return len(self._messages) < self._inlet.window
 
     def _report_slow(self) -> None:
         if not self._reported:
@@ -243,6 +249,6 @@ class StreamWatermark(Generic[Position]):
         self._reported = True
         self._inlet.context.report(_STUCK, f"The {self._name(self._messages[0])} {trouble}", self._stream)
 
-    def _name(self, message: _Message) -> str:
+    def _name(self, message: StreamMessage) -> str:
         id = message.content[2] if message.content else None
         return f"message {id or message.position} of {self._stream}"

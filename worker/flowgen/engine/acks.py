@@ -16,6 +16,7 @@ from flowgen.api.replies import Replies
 from flowgen.engine.supervisor import Supervisor, as_exception, is_being_cancelled
 from flowgen.errors import describe, is_shortage, is_transient, status_of
 from flowgen.events.event import Failure
+from flowgen.events.payloads import Payload
 
 # An aborted ack has this many counts, so that whatever still gives one back cannot end it again.
 _NEVER_ENDS = sys.maxsize // 2
@@ -84,6 +85,10 @@ class Ack(ABC):
     @property
     @abstractmethod
     def may_have_come_again(self) -> bool: ...
+
+    @property
+    def original(self) -> Payload | None:
+        return None
 
     def idempotency_key(self) -> IdempotencyKey | None:
         return None

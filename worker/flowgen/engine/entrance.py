@@ -85,6 +85,10 @@ class MessageAck(Ack):
         return None if self._event is None else self._event.id
 
     @property
+    def original(self) -> Payload | None:
+        return None if self._event is None else self._event.payload
+
+    @property
     def abandoned(self) -> bool:
         return self._abandoned
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from flowgen.api.config import SourceConfig, TaskConfig
+from flowgen.api.config import ProcessorConfig, SourceConfig, TaskConfig
 from flowgen.api.context import FlowContext, TaskContext
 from flowgen.api.stats import TaskStats
 from flowgen.api.task import Batcher, Processor, Source, Task
@@ -74,6 +74,10 @@ class Graph(Generic[Inlet]):
                     self.outlets[parent].connect(outlet)
             if isinstance(outlet, Node):
                 outlet.answers_callers = all(map(_leaves_requests_alone, above[index]))
+                if isinstance(step.config, ProcessorConfig) and step.config.needs_order():
+                    from flowgen.engine.in_order import watch
+
+                    watch([*above[index], outlet])
             if isinstance(outlet, BatchNode):
                 outlet.entrances = [other for other in above[index] if isinstance(other, Entrance)]
                 outlet.ancestors = [other for other in above[index] if isinstance(other, Node)]
@@ -129,6 +133,10 @@ class Graph(Generic[Inlet]):
                 node.receive = Throttle(node).offer
             return node
         assert isinstance(task, Processor)
+        if task.config.needs_order():
+            from flowgen.engine.in_order import InOrderNode
+
+            return InOrderNode(task, self.supervisor)
         # Two parents may send the very same event, which a tracked node tells apart before the task sees it.
         is_tracked = self._tracks or task.config.order_by or task.config.into or len(step.parents) > 1
         return (TrackedNode if is_tracked else ProcessorNode)(task, self.supervisor)

@@ -93,6 +93,7 @@ class Node(Outlet, ABC):
         # The first is in the waiting place. The others are still in their senders' slots.
         self.waiting: deque[tuple[Event, Sender]] = deque()
         self.failures_matter_below = True
+        self.on_failed: Callable[[Ack, Failure], None] | None = None  # told before any later event can pass
         self.answers_callers = False  # nothing but the request can be at fault for its input
         # A source is a node too if it unfolds its messages, and has neither `when` nor `into`.
         self.when: str | None = getattr(task.config, "when", None)
@@ -210,6 +211,8 @@ class Node(Outlet, ABC):
             **traceback_fields(None if isinstance(error, OSError) else error),
         )
         event.ack.fail(failure)
+        if self.on_failed is not None:
+            self.on_failed(event.ack, failure)
 
 
 def _flow_has_set_failure(meta: dict[str, Any]) -> bool:

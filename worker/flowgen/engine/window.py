@@ -22,6 +22,7 @@ class Window(Outlet):
         "max_bytes",
         "moving",
         "on_stopped",
+        "rewinds",
         "window",
     )
 
@@ -33,6 +34,7 @@ class Window(Outlet):
         self.bytes = 0
         self.moving = 0  # live, and not at rest in a buffer
         self.on_stopped: list[Callable[[], None]] = []  # told when no more may come for now
+        self.rewinds = False  # a task below needs its messages in order, also after a failure
         self._paused = False
         self._exhausted = False
         self._on_room: Callable[[], None] | None = None

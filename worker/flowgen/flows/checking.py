@@ -109,6 +109,9 @@ def check_flow(
                 dataclasses.replace(found, field=(*item.path, *found.field))
                 for found in (*item.type.findings(_check(task)), *_check_route(item, items))
             ]
+            if isinstance(item.config, ProcessorConfig) and item.config.needs_order():
+                way = [*(items[index] for index in sorted(above[-1])), item]
+                flow.problems += _check_way(way, flow.settings)
     if flow.ok and flow.settings and flow.settings.parallel_instances != 1:
         once = ", ".join(f"'{source.name}'" for source in flow.sources() if source.runs_once)
         if once:
@@ -268,6 +271,13 @@ def _check_route(item: _Item, items: list[_Item]) -> Iterator[Finding]:
             for parent in item.parents
         ]
         yield from check_when(item.config.when, siblings)
+
+
+def _check_way(way: list[_Item], settings: FlowSettings | None) -> Iterator[Finding]:
+    from flowgen.flows.order_checks import Placed, check_way
+
+    placed = [Placed(item.config, item.path, len(item.parents)) for item in way if item.config]
+    return check_way(placed, has_dead_letters=bool(settings and settings.dead_letter))
 
 
 def _check(task: CheckedTask) -> Iterator[Finding]:
