@@ -2345,6 +2345,102 @@ spec:
                           - db_name
                           description: Emits the changes of a MongoDB database or collection, and resumes after the last acknowledged
                             one.
+                        postgres_cdc:
+                          type: object
+                          properties:
+                            name:
+                              type: string
+                              pattern: ^[A-Za-z0-9_-]+$
+                              maxLength: 63
+                              description: Unique within the flow.
+                            depends_on:
+                              type: array
+                              items:
+                                type: string
+                                pattern: ^[A-Za-z0-9_-]+$
+                                maxLength: 63
+                              maxItems: 32
+                              description: Earlier tasks to receive from, instead of the previous one.
+                            retry:
+                              type: object
+                              properties:
+                                max_attempts:
+                                  x-kubernetes-int-or-string: true
+                                  minimum: 1
+                                  pattern: ^(unlimited|none)$
+                                  description: Attempts in all, the first included, or `unlimited`.
+                                initial_backoff:
+                                  type: string
+                                  description: The first wait. Each later one doubles, ±50%.
+                                max_backoff:
+                                  type: string
+                                  description: The longest wait, at most 5 minutes.
+                              description: Replaces the app's retry settings for this task.
+                            max_in_flight:
+                              type: integer
+                              minimum: 1
+                              maximum: 1000000
+                              description: The most unacknowledged messages; at 1 nothing overtakes a message.
+                            max_bytes:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              description: The most bytes of unacknowledged messages, such as 64MiB, or `unlimited`.
+                            ack_timeout:
+                              type: string
+                              description: A message that the flow has not finished by then is delivered again.
+                            max_deliver:
+                              x-kubernetes-int-or-string: true
+                              minimum: 1
+                              pattern: ^(unlimited|none)$
+                              description: Skip a message after it has failed this often on its own; this loses it. Unset,
+                                never.
+                            backoff:
+                              type: array
+                              items:
+                                type: string
+                              maxItems: 100
+                              description: Waits between deliveries, the last repeating; by default they grow as `retry` says.
+                            credentials_path:
+                              type: string
+                              description: A JSON file with the login or a `url`, or a folder with a file for each key.
+                            ca_certificate_path:
+                              type: string
+                              description: The authority that signed the server's certificate, as PEM.
+                            connection_timeout:
+                              type: string
+                              description: How long a login may take.
+                            publication:
+                              type: string
+                              minLength: 1
+                              maxLength: 63
+                              description: The publication that names the tables.
+                            slot:
+                              type: string
+                              pattern: ^[a-z0-9_]{1,63}$
+                              description: The replication slot, which the first start creates.
+                            initial_copy:
+                              type: boolean
+                              description: Emit each table's existing rows, as arrays, before its changes.
+                            copy_batch_size:
+                              type: integer
+                              minimum: 1
+                              maximum: 1000000
+                              description: The most rows in one array of the copy.
+                            status_interval:
+                              type: string
+                              description: How often to measure the lag, look for new tables and move an idle slot on.
+                            reset_generation:
+                              type: integer
+                              minimum: 0
+                              maximum: 9007199254740992
+                              description: Raise this number to discard the position and the slot, once, and start from now.
+                          required:
+                          - name
+                          - credentials_path
+                          - publication
+                          - slot
+                          description: Emits the changes of a PostgreSQL publication, and resumes after the last acknowledged
+                            one.
                         mssql_query:
                           type: object
                           properties:
@@ -4876,14 +4972,14 @@ spec:
                           has(self.validate), has(self.script), has(self.python), has(self.sql), has(self.http_endpoint),
                           has(self.http_request), has(self.kafka_subscribe), has(self.kafka_produce), has(self.nats_jetstream_subscriber),
                           has(self.nats_jetstream_publisher), has(self.nats_kv_store), has(self.git_sync), has(self.oci_sync),
-                          has(self.mongodb_collection), has(self.mongodb_change_stream), has(self.mssql_query), has(self.object_store),
-                          has(self.object_store_inbox), has(self.gcp_bigquery_query), has(self.gcp_bigquery_job), has(self.gcp_bigquery_storage_read),
-                          has(self.gcp_bigquery_storage_write), has(self.html_scrape), has(self.ai_completion), has(self.llm_proxy),
-                          has(self.mcp_tool), has(self.mcp_resource), has(self.mcp_prompt), has(self.salesforce_pubsubapi_subscriber),
-                          has(self.salesforce_pubsubapi_publisher), has(self.salesforce_restapi_sobject), has(self.salesforce_restapi_composite),
-                          has(self.salesforce_restapi_query), has(self.salesforce_restapi_search), has(self.salesforce_bulkapi_query_job),
-                          has(self.salesforce_toolingapi), has(self.salesforce_soapapi_merge), has(self.plugin)].exists_one(given,
-                          given)'
+                          has(self.mongodb_collection), has(self.mongodb_change_stream), has(self.postgres_cdc), has(self.mssql_query),
+                          has(self.object_store), has(self.object_store_inbox), has(self.gcp_bigquery_query), has(self.gcp_bigquery_job),
+                          has(self.gcp_bigquery_storage_read), has(self.gcp_bigquery_storage_write), has(self.html_scrape),
+                          has(self.ai_completion), has(self.llm_proxy), has(self.mcp_tool), has(self.mcp_resource), has(self.mcp_prompt),
+                          has(self.salesforce_pubsubapi_subscriber), has(self.salesforce_pubsubapi_publisher), has(self.salesforce_restapi_sobject),
+                          has(self.salesforce_restapi_composite), has(self.salesforce_restapi_query), has(self.salesforce_restapi_search),
+                          has(self.salesforce_bulkapi_query_job), has(self.salesforce_toolingapi), has(self.salesforce_soapapi_merge),
+                          has(self.plugin)].exists_one(given, given)'
                         message: a task is a map with one key, a known task type, and its fields are indented under that key
                     minItems: 1
                     maxItems: 128
@@ -4896,20 +4992,21 @@ spec:
                         : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name
                         : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name
                         : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection)
-                        ? t.mongodb_collection.name : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query)
-                        ? t.mssql_query.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
-                        : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
-                        : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
-                        ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
-                        ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool) ? t.mcp_tool.name :
-                        has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name : has(t.salesforce_pubsubapi_subscriber)
-                        ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher) ? t.salesforce_pubsubapi_publisher.name
-                        : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name : has(t.salesforce_restapi_composite)
-                        ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
-                        : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
-                        ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
-                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : has(t.plugin) ? t.plugin.name
-                        : '''')].map(n, n.filter(a, a != '''' && n.indexOf(a) != n.lastIndexOf(a)))[0]) == 0'
+                        ? t.mongodb_collection.name : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.postgres_cdc)
+                        ? t.postgres_cdc.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
+                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
+                        : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
+                        : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
+                        : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
+                        ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
+                        : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
+                        ? t.salesforce_pubsubapi_publisher.name : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name
+                        : has(t.salesforce_restapi_composite) ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query)
+                        ? t.salesforce_restapi_query.name : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name
+                        : has(t.salesforce_bulkapi_query_job) ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi)
+                        ? t.salesforce_toolingapi.name : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name
+                        : has(t.plugin) ? t.plugin.name : '''')].map(n, n.filter(a, a != '''' && n.indexOf(a) != n.lastIndexOf(a)))[0])
+                        == 0'
                       message: task names must be unique
                       messageExpression: '''there is more than one task named "%s"''.format([[self.map(t, has(t.generate)
                         ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
@@ -4919,20 +5016,20 @@ spec:
                         ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
                         ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
                         ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
-                        : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
-                        : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
-                        : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
-                        : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
-                        ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
-                        ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool) ? t.mcp_tool.name :
-                        has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name : has(t.salesforce_pubsubapi_subscriber)
-                        ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher) ? t.salesforce_pubsubapi_publisher.name
-                        : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name : has(t.salesforce_restapi_composite)
-                        ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
-                        : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
-                        ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
-                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : has(t.plugin) ? t.plugin.name
-                        : '''')].map(n, n.filter(a, a != '''' && n.indexOf(a) != n.lastIndexOf(a)))[0][0]])'
+                        : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.postgres_cdc) ? t.postgres_cdc.name
+                        : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox)
+                        ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job)
+                        ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name :
+                        has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
+                        : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
+                        ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
+                        : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
+                        ? t.salesforce_pubsubapi_publisher.name : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name
+                        : has(t.salesforce_restapi_composite) ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query)
+                        ? t.salesforce_restapi_query.name : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name
+                        : has(t.salesforce_bulkapi_query_job) ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi)
+                        ? t.salesforce_toolingapi.name : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name
+                        : has(t.plugin) ? t.plugin.name : '''')].map(n, n.filter(a, a != '''' && n.indexOf(a) != n.lastIndexOf(a)))[0][0]])'
                     - rule: 'size([self.map(t, has(t.generate) ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer)
                         ? t.buffer.name : has(t.convert) ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name
                         : has(t.script) ? t.script.name : has(t.python) ? t.python.name : has(t.sql) ? t.sql.name : has(t.http_endpoint)
@@ -4940,66 +5037,68 @@ spec:
                         : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name
                         : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name
                         : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection)
-                        ? t.mongodb_collection.name : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query)
-                        ? t.mssql_query.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
-                        : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
-                        : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
-                        ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
-                        ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool) ? t.mcp_tool.name :
-                        has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name : has(t.salesforce_pubsubapi_subscriber)
-                        ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher) ? t.salesforce_pubsubapi_publisher.name
-                        : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name : has(t.salesforce_restapi_composite)
-                        ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
-                        : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
-                        ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
-                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : has(t.plugin) ? t.plugin.name
-                        : '''')].map(n, [n.join('','') + '',''].map(all, self.map(t, [all.split('','', n.indexOf(has(t.generate)
-                        ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
-                        ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name
-                        : has(t.python) ? t.python.name : has(t.sql) ? t.sql.name : has(t.http_endpoint) ? t.http_endpoint.name
-                        : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce)
-                        ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
-                        ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
-                        ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
-                        : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
-                        : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
-                        : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
-                        : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
-                        ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
-                        ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool) ? t.mcp_tool.name :
-                        has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name : has(t.salesforce_pubsubapi_subscriber)
-                        ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher) ? t.salesforce_pubsubapi_publisher.name
-                        : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name : has(t.salesforce_restapi_composite)
-                        ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
-                        : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
-                        ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
-                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : has(t.plugin) ? t.plugin.name
-                        : '''') + 1)].map(earlier, (has(t.generate) && has(t.generate.depends_on) ? t.generate.depends_on
-                        : has(t.iterate) && has(t.iterate.depends_on) ? t.iterate.depends_on : has(t.buffer) && has(t.buffer.depends_on)
-                        ? t.buffer.depends_on : has(t.convert) && has(t.convert.depends_on) ? t.convert.depends_on : has(t.log)
-                        && has(t.log.depends_on) ? t.log.depends_on : has(t.validate) && has(t.validate.depends_on) ? t.validate.depends_on
-                        : has(t.script) && has(t.script.depends_on) ? t.script.depends_on : has(t.python) && has(t.python.depends_on)
-                        ? t.python.depends_on : has(t.sql) && has(t.sql.depends_on) ? t.sql.depends_on : has(t.http_endpoint)
-                        && has(t.http_endpoint.depends_on) ? t.http_endpoint.depends_on : has(t.http_request) && has(t.http_request.depends_on)
-                        ? t.http_request.depends_on : has(t.kafka_subscribe) && has(t.kafka_subscribe.depends_on) ? t.kafka_subscribe.depends_on
-                        : has(t.kafka_produce) && has(t.kafka_produce.depends_on) ? t.kafka_produce.depends_on : has(t.nats_jetstream_subscriber)
-                        && has(t.nats_jetstream_subscriber.depends_on) ? t.nats_jetstream_subscriber.depends_on : has(t.nats_jetstream_publisher)
-                        && has(t.nats_jetstream_publisher.depends_on) ? t.nats_jetstream_publisher.depends_on : has(t.nats_kv_store)
-                        && has(t.nats_kv_store.depends_on) ? t.nats_kv_store.depends_on : has(t.git_sync) && has(t.git_sync.depends_on)
-                        ? t.git_sync.depends_on : has(t.oci_sync) && has(t.oci_sync.depends_on) ? t.oci_sync.depends_on :
-                        has(t.mongodb_collection) && has(t.mongodb_collection.depends_on) ? t.mongodb_collection.depends_on
-                        : has(t.mongodb_change_stream) && has(t.mongodb_change_stream.depends_on) ? t.mongodb_change_stream.depends_on
-                        : has(t.mssql_query) && has(t.mssql_query.depends_on) ? t.mssql_query.depends_on : has(t.object_store)
-                        && has(t.object_store.depends_on) ? t.object_store.depends_on : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on)
-                        ? t.object_store_inbox.depends_on : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on)
-                        ? t.gcp_bigquery_query.depends_on : has(t.gcp_bigquery_job) && has(t.gcp_bigquery_job.depends_on)
-                        ? t.gcp_bigquery_job.depends_on : has(t.gcp_bigquery_storage_read) && has(t.gcp_bigquery_storage_read.depends_on)
-                        ? t.gcp_bigquery_storage_read.depends_on : has(t.gcp_bigquery_storage_write) && has(t.gcp_bigquery_storage_write.depends_on)
-                        ? t.gcp_bigquery_storage_write.depends_on : has(t.html_scrape) && has(t.html_scrape.depends_on) ?
-                        t.html_scrape.depends_on : has(t.ai_completion) && has(t.ai_completion.depends_on) ? t.ai_completion.depends_on
-                        : has(t.llm_proxy) && has(t.llm_proxy.depends_on) ? t.llm_proxy.depends_on : has(t.mcp_tool) && has(t.mcp_tool.depends_on)
-                        ? t.mcp_tool.depends_on : has(t.mcp_resource) && has(t.mcp_resource.depends_on) ? t.mcp_resource.depends_on
-                        : has(t.mcp_prompt) && has(t.mcp_prompt.depends_on) ? t.mcp_prompt.depends_on : has(t.salesforce_pubsubapi_subscriber)
+                        ? t.mongodb_collection.name : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.postgres_cdc)
+                        ? t.postgres_cdc.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
+                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
+                        : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
+                        : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
+                        : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
+                        ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
+                        : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
+                        ? t.salesforce_pubsubapi_publisher.name : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name
+                        : has(t.salesforce_restapi_composite) ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query)
+                        ? t.salesforce_restapi_query.name : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name
+                        : has(t.salesforce_bulkapi_query_job) ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi)
+                        ? t.salesforce_toolingapi.name : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name
+                        : has(t.plugin) ? t.plugin.name : '''')].map(n, [n.join('','') + '',''].map(all, self.map(t, [all.split('','',
+                        n.indexOf(has(t.generate) ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name
+                        : has(t.convert) ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name :
+                        has(t.script) ? t.script.name : has(t.python) ? t.python.name : has(t.sql) ? t.sql.name : has(t.http_endpoint)
+                        ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name
+                        : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name
+                        : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name
+                        : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection)
+                        ? t.mongodb_collection.name : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.postgres_cdc)
+                        ? t.postgres_cdc.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
+                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
+                        : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
+                        : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
+                        : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
+                        ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
+                        : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
+                        ? t.salesforce_pubsubapi_publisher.name : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name
+                        : has(t.salesforce_restapi_composite) ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query)
+                        ? t.salesforce_restapi_query.name : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name
+                        : has(t.salesforce_bulkapi_query_job) ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi)
+                        ? t.salesforce_toolingapi.name : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name
+                        : has(t.plugin) ? t.plugin.name : '''') + 1)].map(earlier, (has(t.generate) && has(t.generate.depends_on)
+                        ? t.generate.depends_on : has(t.iterate) && has(t.iterate.depends_on) ? t.iterate.depends_on : has(t.buffer)
+                        && has(t.buffer.depends_on) ? t.buffer.depends_on : has(t.convert) && has(t.convert.depends_on) ?
+                        t.convert.depends_on : has(t.log) && has(t.log.depends_on) ? t.log.depends_on : has(t.validate) &&
+                        has(t.validate.depends_on) ? t.validate.depends_on : has(t.script) && has(t.script.depends_on) ? t.script.depends_on
+                        : has(t.python) && has(t.python.depends_on) ? t.python.depends_on : has(t.sql) && has(t.sql.depends_on)
+                        ? t.sql.depends_on : has(t.http_endpoint) && has(t.http_endpoint.depends_on) ? t.http_endpoint.depends_on
+                        : has(t.http_request) && has(t.http_request.depends_on) ? t.http_request.depends_on : has(t.kafka_subscribe)
+                        && has(t.kafka_subscribe.depends_on) ? t.kafka_subscribe.depends_on : has(t.kafka_produce) && has(t.kafka_produce.depends_on)
+                        ? t.kafka_produce.depends_on : has(t.nats_jetstream_subscriber) && has(t.nats_jetstream_subscriber.depends_on)
+                        ? t.nats_jetstream_subscriber.depends_on : has(t.nats_jetstream_publisher) && has(t.nats_jetstream_publisher.depends_on)
+                        ? t.nats_jetstream_publisher.depends_on : has(t.nats_kv_store) && has(t.nats_kv_store.depends_on)
+                        ? t.nats_kv_store.depends_on : has(t.git_sync) && has(t.git_sync.depends_on) ? t.git_sync.depends_on
+                        : has(t.oci_sync) && has(t.oci_sync.depends_on) ? t.oci_sync.depends_on : has(t.mongodb_collection)
+                        && has(t.mongodb_collection.depends_on) ? t.mongodb_collection.depends_on : has(t.mongodb_change_stream)
+                        && has(t.mongodb_change_stream.depends_on) ? t.mongodb_change_stream.depends_on : has(t.postgres_cdc)
+                        && has(t.postgres_cdc.depends_on) ? t.postgres_cdc.depends_on : has(t.mssql_query) && has(t.mssql_query.depends_on)
+                        ? t.mssql_query.depends_on : has(t.object_store) && has(t.object_store.depends_on) ? t.object_store.depends_on
+                        : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on) ? t.object_store_inbox.depends_on
+                        : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on) ? t.gcp_bigquery_query.depends_on
+                        : has(t.gcp_bigquery_job) && has(t.gcp_bigquery_job.depends_on) ? t.gcp_bigquery_job.depends_on :
+                        has(t.gcp_bigquery_storage_read) && has(t.gcp_bigquery_storage_read.depends_on) ? t.gcp_bigquery_storage_read.depends_on
+                        : has(t.gcp_bigquery_storage_write) && has(t.gcp_bigquery_storage_write.depends_on) ? t.gcp_bigquery_storage_write.depends_on
+                        : has(t.html_scrape) && has(t.html_scrape.depends_on) ? t.html_scrape.depends_on : has(t.ai_completion)
+                        && has(t.ai_completion.depends_on) ? t.ai_completion.depends_on : has(t.llm_proxy) && has(t.llm_proxy.depends_on)
+                        ? t.llm_proxy.depends_on : has(t.mcp_tool) && has(t.mcp_tool.depends_on) ? t.mcp_tool.depends_on :
+                        has(t.mcp_resource) && has(t.mcp_resource.depends_on) ? t.mcp_resource.depends_on : has(t.mcp_prompt)
+                        && has(t.mcp_prompt.depends_on) ? t.mcp_prompt.depends_on : has(t.salesforce_pubsubapi_subscriber)
                         && has(t.salesforce_pubsubapi_subscriber.depends_on) ? t.salesforce_pubsubapi_subscriber.depends_on
                         : has(t.salesforce_pubsubapi_publisher) && has(t.salesforce_pubsubapi_publisher.depends_on) ? t.salesforce_pubsubapi_publisher.depends_on
                         : has(t.salesforce_restapi_sobject) && has(t.salesforce_restapi_sobject.depends_on) ? t.salesforce_restapi_sobject.depends_on
@@ -5020,66 +5119,68 @@ spec:
                         ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
                         ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
                         ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
-                        : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
-                        : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
-                        : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
-                        : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
-                        ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
-                        ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool) ? t.mcp_tool.name :
-                        has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name : has(t.salesforce_pubsubapi_subscriber)
-                        ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher) ? t.salesforce_pubsubapi_publisher.name
-                        : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name : has(t.salesforce_restapi_composite)
-                        ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
-                        : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
-                        ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
-                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : has(t.plugin) ? t.plugin.name
-                        : '''')].map(n, [n.join('','') + '',''].map(all, self.map(t, [all.split('','', n.indexOf(has(t.generate)
-                        ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name : has(t.convert)
-                        ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name : has(t.script) ? t.script.name
-                        : has(t.python) ? t.python.name : has(t.sql) ? t.sql.name : has(t.http_endpoint) ? t.http_endpoint.name
-                        : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name : has(t.kafka_produce)
-                        ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name : has(t.nats_jetstream_publisher)
-                        ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
-                        ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
-                        : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.mssql_query) ? t.mssql_query.name
-                        : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ? t.object_store_inbox.name
-                        : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name
-                        : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name : has(t.gcp_bigquery_storage_write)
-                        ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name : has(t.ai_completion)
-                        ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool) ? t.mcp_tool.name :
-                        has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name : has(t.salesforce_pubsubapi_subscriber)
-                        ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher) ? t.salesforce_pubsubapi_publisher.name
-                        : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name : has(t.salesforce_restapi_composite)
-                        ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query) ? t.salesforce_restapi_query.name
-                        : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name : has(t.salesforce_bulkapi_query_job)
-                        ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi) ? t.salesforce_toolingapi.name
-                        : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name : has(t.plugin) ? t.plugin.name
-                        : '''') + 1)].map(earlier, (has(t.generate) && has(t.generate.depends_on) ? t.generate.depends_on
-                        : has(t.iterate) && has(t.iterate.depends_on) ? t.iterate.depends_on : has(t.buffer) && has(t.buffer.depends_on)
-                        ? t.buffer.depends_on : has(t.convert) && has(t.convert.depends_on) ? t.convert.depends_on : has(t.log)
-                        && has(t.log.depends_on) ? t.log.depends_on : has(t.validate) && has(t.validate.depends_on) ? t.validate.depends_on
-                        : has(t.script) && has(t.script.depends_on) ? t.script.depends_on : has(t.python) && has(t.python.depends_on)
-                        ? t.python.depends_on : has(t.sql) && has(t.sql.depends_on) ? t.sql.depends_on : has(t.http_endpoint)
-                        && has(t.http_endpoint.depends_on) ? t.http_endpoint.depends_on : has(t.http_request) && has(t.http_request.depends_on)
-                        ? t.http_request.depends_on : has(t.kafka_subscribe) && has(t.kafka_subscribe.depends_on) ? t.kafka_subscribe.depends_on
-                        : has(t.kafka_produce) && has(t.kafka_produce.depends_on) ? t.kafka_produce.depends_on : has(t.nats_jetstream_subscriber)
-                        && has(t.nats_jetstream_subscriber.depends_on) ? t.nats_jetstream_subscriber.depends_on : has(t.nats_jetstream_publisher)
-                        && has(t.nats_jetstream_publisher.depends_on) ? t.nats_jetstream_publisher.depends_on : has(t.nats_kv_store)
-                        && has(t.nats_kv_store.depends_on) ? t.nats_kv_store.depends_on : has(t.git_sync) && has(t.git_sync.depends_on)
-                        ? t.git_sync.depends_on : has(t.oci_sync) && has(t.oci_sync.depends_on) ? t.oci_sync.depends_on :
-                        has(t.mongodb_collection) && has(t.mongodb_collection.depends_on) ? t.mongodb_collection.depends_on
-                        : has(t.mongodb_change_stream) && has(t.mongodb_change_stream.depends_on) ? t.mongodb_change_stream.depends_on
-                        : has(t.mssql_query) && has(t.mssql_query.depends_on) ? t.mssql_query.depends_on : has(t.object_store)
-                        && has(t.object_store.depends_on) ? t.object_store.depends_on : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on)
-                        ? t.object_store_inbox.depends_on : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on)
-                        ? t.gcp_bigquery_query.depends_on : has(t.gcp_bigquery_job) && has(t.gcp_bigquery_job.depends_on)
-                        ? t.gcp_bigquery_job.depends_on : has(t.gcp_bigquery_storage_read) && has(t.gcp_bigquery_storage_read.depends_on)
-                        ? t.gcp_bigquery_storage_read.depends_on : has(t.gcp_bigquery_storage_write) && has(t.gcp_bigquery_storage_write.depends_on)
-                        ? t.gcp_bigquery_storage_write.depends_on : has(t.html_scrape) && has(t.html_scrape.depends_on) ?
-                        t.html_scrape.depends_on : has(t.ai_completion) && has(t.ai_completion.depends_on) ? t.ai_completion.depends_on
-                        : has(t.llm_proxy) && has(t.llm_proxy.depends_on) ? t.llm_proxy.depends_on : has(t.mcp_tool) && has(t.mcp_tool.depends_on)
-                        ? t.mcp_tool.depends_on : has(t.mcp_resource) && has(t.mcp_resource.depends_on) ? t.mcp_resource.depends_on
-                        : has(t.mcp_prompt) && has(t.mcp_prompt.depends_on) ? t.mcp_prompt.depends_on : has(t.salesforce_pubsubapi_subscriber)
+                        : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.postgres_cdc) ? t.postgres_cdc.name
+                        : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox)
+                        ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job)
+                        ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name :
+                        has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
+                        : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
+                        ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
+                        : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
+                        ? t.salesforce_pubsubapi_publisher.name : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name
+                        : has(t.salesforce_restapi_composite) ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query)
+                        ? t.salesforce_restapi_query.name : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name
+                        : has(t.salesforce_bulkapi_query_job) ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi)
+                        ? t.salesforce_toolingapi.name : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name
+                        : has(t.plugin) ? t.plugin.name : '''')].map(n, [n.join('','') + '',''].map(all, self.map(t, [all.split('','',
+                        n.indexOf(has(t.generate) ? t.generate.name : has(t.iterate) ? t.iterate.name : has(t.buffer) ? t.buffer.name
+                        : has(t.convert) ? t.convert.name : has(t.log) ? t.log.name : has(t.validate) ? t.validate.name :
+                        has(t.script) ? t.script.name : has(t.python) ? t.python.name : has(t.sql) ? t.sql.name : has(t.http_endpoint)
+                        ? t.http_endpoint.name : has(t.http_request) ? t.http_request.name : has(t.kafka_subscribe) ? t.kafka_subscribe.name
+                        : has(t.kafka_produce) ? t.kafka_produce.name : has(t.nats_jetstream_subscriber) ? t.nats_jetstream_subscriber.name
+                        : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name
+                        : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection)
+                        ? t.mongodb_collection.name : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.postgres_cdc)
+                        ? t.postgres_cdc.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
+                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
+                        : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
+                        : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
+                        : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
+                        ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
+                        : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
+                        ? t.salesforce_pubsubapi_publisher.name : has(t.salesforce_restapi_sobject) ? t.salesforce_restapi_sobject.name
+                        : has(t.salesforce_restapi_composite) ? t.salesforce_restapi_composite.name : has(t.salesforce_restapi_query)
+                        ? t.salesforce_restapi_query.name : has(t.salesforce_restapi_search) ? t.salesforce_restapi_search.name
+                        : has(t.salesforce_bulkapi_query_job) ? t.salesforce_bulkapi_query_job.name : has(t.salesforce_toolingapi)
+                        ? t.salesforce_toolingapi.name : has(t.salesforce_soapapi_merge) ? t.salesforce_soapapi_merge.name
+                        : has(t.plugin) ? t.plugin.name : '''') + 1)].map(earlier, (has(t.generate) && has(t.generate.depends_on)
+                        ? t.generate.depends_on : has(t.iterate) && has(t.iterate.depends_on) ? t.iterate.depends_on : has(t.buffer)
+                        && has(t.buffer.depends_on) ? t.buffer.depends_on : has(t.convert) && has(t.convert.depends_on) ?
+                        t.convert.depends_on : has(t.log) && has(t.log.depends_on) ? t.log.depends_on : has(t.validate) &&
+                        has(t.validate.depends_on) ? t.validate.depends_on : has(t.script) && has(t.script.depends_on) ? t.script.depends_on
+                        : has(t.python) && has(t.python.depends_on) ? t.python.depends_on : has(t.sql) && has(t.sql.depends_on)
+                        ? t.sql.depends_on : has(t.http_endpoint) && has(t.http_endpoint.depends_on) ? t.http_endpoint.depends_on
+                        : has(t.http_request) && has(t.http_request.depends_on) ? t.http_request.depends_on : has(t.kafka_subscribe)
+                        && has(t.kafka_subscribe.depends_on) ? t.kafka_subscribe.depends_on : has(t.kafka_produce) && has(t.kafka_produce.depends_on)
+                        ? t.kafka_produce.depends_on : has(t.nats_jetstream_subscriber) && has(t.nats_jetstream_subscriber.depends_on)
+                        ? t.nats_jetstream_subscriber.depends_on : has(t.nats_jetstream_publisher) && has(t.nats_jetstream_publisher.depends_on)
+                        ? t.nats_jetstream_publisher.depends_on : has(t.nats_kv_store) && has(t.nats_kv_store.depends_on)
+                        ? t.nats_kv_store.depends_on : has(t.git_sync) && has(t.git_sync.depends_on) ? t.git_sync.depends_on
+                        : has(t.oci_sync) && has(t.oci_sync.depends_on) ? t.oci_sync.depends_on : has(t.mongodb_collection)
+                        && has(t.mongodb_collection.depends_on) ? t.mongodb_collection.depends_on : has(t.mongodb_change_stream)
+                        && has(t.mongodb_change_stream.depends_on) ? t.mongodb_change_stream.depends_on : has(t.postgres_cdc)
+                        && has(t.postgres_cdc.depends_on) ? t.postgres_cdc.depends_on : has(t.mssql_query) && has(t.mssql_query.depends_on)
+                        ? t.mssql_query.depends_on : has(t.object_store) && has(t.object_store.depends_on) ? t.object_store.depends_on
+                        : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on) ? t.object_store_inbox.depends_on
+                        : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on) ? t.gcp_bigquery_query.depends_on
+                        : has(t.gcp_bigquery_job) && has(t.gcp_bigquery_job.depends_on) ? t.gcp_bigquery_job.depends_on :
+                        has(t.gcp_bigquery_storage_read) && has(t.gcp_bigquery_storage_read.depends_on) ? t.gcp_bigquery_storage_read.depends_on
+                        : has(t.gcp_bigquery_storage_write) && has(t.gcp_bigquery_storage_write.depends_on) ? t.gcp_bigquery_storage_write.depends_on
+                        : has(t.html_scrape) && has(t.html_scrape.depends_on) ? t.html_scrape.depends_on : has(t.ai_completion)
+                        && has(t.ai_completion.depends_on) ? t.ai_completion.depends_on : has(t.llm_proxy) && has(t.llm_proxy.depends_on)
+                        ? t.llm_proxy.depends_on : has(t.mcp_tool) && has(t.mcp_tool.depends_on) ? t.mcp_tool.depends_on :
+                        has(t.mcp_resource) && has(t.mcp_resource.depends_on) ? t.mcp_resource.depends_on : has(t.mcp_prompt)
+                        && has(t.mcp_prompt.depends_on) ? t.mcp_prompt.depends_on : has(t.salesforce_pubsubapi_subscriber)
                         && has(t.salesforce_pubsubapi_subscriber.depends_on) ? t.salesforce_pubsubapi_subscriber.depends_on
                         : has(t.salesforce_pubsubapi_publisher) && has(t.salesforce_pubsubapi_publisher.depends_on) ? t.salesforce_pubsubapi_publisher.depends_on
                         : has(t.salesforce_restapi_sobject) && has(t.salesforce_restapi_sobject.depends_on) ? t.salesforce_restapi_sobject.depends_on

@@ -129,6 +129,8 @@ class Source(Task[Config]):
     tells_connection: ClassVar[bool] = False
     # True while messages wait for it that it cannot get. If that lasts, the flow's health is `Stalled`.
     is_starved = False
+    # The bytes of a database's log that are kept for it, while it can tell. It feeds `flowgen_source_lag_bytes`.
+    lag_bytes: int | None = None
     schedule: ScheduleState | None = None
 
     def __init_subclass__(cls) -> None:

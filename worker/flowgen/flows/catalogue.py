@@ -90,6 +90,7 @@ TASK_TYPES = {
         TaskType("oci_sync", "oci.sync:OciSync", "oci"),
         TaskType("mongodb_collection", "mongodb.collection:MongodbCollection", "mongodb"),
         TaskType("mongodb_change_stream", "mongodb.change_stream:MongodbChangeStream", "mongodb", {"mongodb_cdc": {}}),
+        TaskType("postgres_cdc", "postgres.cdc:PostgresCdc", "postgres"),
         TaskType("mssql_query", "mssql.query:MssqlQuery", "mssql"),
         TaskType(
             "object_store",

@@ -89,6 +89,9 @@ def _source_metrics(flows: Sequence[RunningFlow]) -> Iterator[Metric]:
     backlog = GaugeMetricFamily(
         "flowgen_source_backlog", "Messages that wait at the broker or are not yet acknowledged.", labels=_LABELS
     )
+    lag = GaugeMetricFamily(
+        "flowgen_source_lag_bytes", "Bytes of the database's log that the source has not confirmed.", labels=_LABELS
+    )
     gaps = CounterMetricFamily(
         "flowgen_source_gaps", "Times that the source found messages deleted before it had read them.", labels=_LABELS
     )
@@ -118,9 +121,11 @@ def _source_metrics(flows: Sequence[RunningFlow]) -> Iterator[Metric]:
             backlog.add_metric(labels, waiting)
         connected.add_metric(labels, is_connected(flow, step))
         for source, inlet in copies_of(flow, step):
+            if isinstance(source.lag_bytes, int):
+                lag.add_metric(labels, source.lag_bytes)
             if isinstance(source.schedule, ScheduleState) and source.schedule.due is not None and not inlet.exhausted:
                 due.add_metric(labels, source.schedule.due)
-    yield from (messages, dropped, dead_lettered, refused, gaps, missed, backlog, connected, due)
+    yield from (messages, dropped, dead_lettered, refused, gaps, missed, backlog, lag, connected, due)
 
 
 def _health_metrics(flows: Sequence[WatchedFlow]) -> Iterator[Metric]:

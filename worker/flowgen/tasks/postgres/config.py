@@ -1,1 +1,3 @@
 """The models of the PostgreSQL tasks."""
+
+from flowgen.tasks.postgres.cdc_config import PostgresCdcConfig as PostgresCdcConfig
