@@ -2533,6 +2533,179 @@ spec:
                           - credentials_path
                           - query
                           description: Runs T-SQL on Microsoft SQL Server and emits the rows as Arrow batches.
+                        postgres_query:
+                          type: object
+                          properties:
+                            name:
+                              type: string
+                              pattern: ^[A-Za-z0-9_-]+$
+                              maxLength: 63
+                              description: Unique within the flow.
+                            depends_on:
+                              type: array
+                              items:
+                                type: string
+                                pattern: ^[A-Za-z0-9_-]+$
+                                maxLength: 63
+                              maxItems: 32
+                              description: Earlier tasks to receive from, instead of the previous one.
+                            retry:
+                              type: object
+                              properties:
+                                max_attempts:
+                                  x-kubernetes-int-or-string: true
+                                  minimum: 1
+                                  pattern: ^(unlimited|none)$
+                                  description: Attempts in all, the first included, or `unlimited`.
+                                initial_backoff:
+                                  type: string
+                                  description: The first wait. Each later one doubles, ±50%.
+                                max_backoff:
+                                  type: string
+                                  description: The longest wait, at most 5 minutes.
+                              description: Replaces the app's retry settings for this task.
+                            max_in_flight:
+                              type: integer
+                              minimum: 1
+                              maximum: 1000000
+                              description: Events handled at a time; 1 keeps their order.
+                            when:
+                              type: string
+                              minLength: 1
+                              description: Take only events for which this Rhai is true, or `otherwise`.
+                            into:
+                              type: string
+                              minLength: 1
+                              description: Pass on the input, with the result under this key.
+                            rate_limit:
+                              type: string
+                              description: The most attempts in each worker, such as 10/s.
+                            order_by:
+                              type: string
+                              minLength: 1
+                              description: Events with equal values of this keep their order.
+                            credentials_path:
+                              type: string
+                              description: A JSON file with the login or a `url`, or a folder with a file for each key.
+                            ca_certificate_path:
+                              type: string
+                              description: The authority that signed the server's certificate, as PEM.
+                            connection_timeout:
+                              type: string
+                              description: How long a login may take.
+                            max_connections:
+                              type: integer
+                              minimum: 1
+                              maximum: 1000
+                              description: The most connections that this task opens.
+                            query_timeout:
+                              type: string
+                              description: How long a write or a batch of rows may take.
+                            query:
+                              x-kubernetes-preserve-unknown-fields: true
+                              description: The statement to run for each event, inline or as a resource.
+                            parameters:
+                              type: array
+                              items:
+                                type: string
+                              maxItems: 65535
+                              description: Values for $1, $2 and so on.
+                            batch_size:
+                              type: integer
+                              minimum: 1
+                              maximum: 2147483647
+                              description: The most rows in one event.
+                          required:
+                          - name
+                          - credentials_path
+                          - query
+                          description: Runs a statement on PostgreSQL and emits the rows as Arrow batches.
+                        postgres_write:
+                          type: object
+                          properties:
+                            name:
+                              type: string
+                              pattern: ^[A-Za-z0-9_-]+$
+                              maxLength: 63
+                              description: Unique within the flow.
+                            depends_on:
+                              type: array
+                              items:
+                                type: string
+                                pattern: ^[A-Za-z0-9_-]+$
+                                maxLength: 63
+                              maxItems: 32
+                              description: Earlier tasks to receive from, instead of the previous one.
+                            retry:
+                              type: object
+                              properties:
+                                max_attempts:
+                                  x-kubernetes-int-or-string: true
+                                  minimum: 1
+                                  pattern: ^(unlimited|none)$
+                                  description: Attempts in all, the first included, or `unlimited`.
+                                initial_backoff:
+                                  type: string
+                                  description: The first wait. Each later one doubles, ±50%.
+                                max_backoff:
+                                  type: string
+                                  description: The longest wait, at most 5 minutes.
+                              description: Replaces the app's retry settings for this task.
+                            max_in_flight:
+                              type: integer
+                              minimum: 1
+                              maximum: 1000000
+                              description: Events handled at a time; 1 keeps their order.
+                            when:
+                              type: string
+                              minLength: 1
+                              description: Take only events for which this Rhai is true, or `otherwise`.
+                            into:
+                              type: string
+                              minLength: 1
+                              description: Pass on the input, with the result under this key.
+                            rate_limit:
+                              type: string
+                              description: The most attempts in each worker, such as 10/s.
+                            order_by:
+                              type: string
+                              minLength: 1
+                              description: Events with equal values of this keep their order.
+                            credentials_path:
+                              type: string
+                              description: A JSON file with the login or a `url`, or a folder with a file for each key.
+                            ca_certificate_path:
+                              type: string
+                              description: The authority that signed the server's certificate, as PEM.
+                            connection_timeout:
+                              type: string
+                              description: How long a login may take.
+                            max_connections:
+                              type: integer
+                              minimum: 1
+                              maximum: 1000
+                              description: The most connections that this task opens.
+                            query_timeout:
+                              type: string
+                              description: How long a write or a batch of rows may take.
+                            table:
+                              type: string
+                              minLength: 1
+                              description: '`name` or `schema.name`, in its exact case and without quotes.'
+                            change_type:
+                              type: string
+                              enum:
+                              - upsert
+                              - delete
+                              description: What to do by primary key; unset, it appends.
+                            any_order:
+                              type: boolean
+                              description: Says that the order of these changes does not matter, so lint does not warn.
+                          required:
+                          - name
+                          - credentials_path
+                          - table
+                          description: Appends, upserts or deletes rows in a PostgreSQL table.
                         object_store:
                           type: object
                           properties:
@@ -4979,13 +5152,13 @@ spec:
                           has(self.http_request), has(self.kafka_subscribe), has(self.kafka_produce), has(self.nats_jetstream_subscriber),
                           has(self.nats_jetstream_publisher), has(self.nats_kv_store), has(self.git_sync), has(self.oci_sync),
                           has(self.mongodb_collection), has(self.mongodb_change_stream), has(self.postgres_cdc), has(self.mssql_query),
-                          has(self.object_store), has(self.object_store_inbox), has(self.gcp_bigquery_query), has(self.gcp_bigquery_job),
-                          has(self.gcp_bigquery_storage_read), has(self.gcp_bigquery_storage_write), has(self.html_scrape),
-                          has(self.ai_completion), has(self.llm_proxy), has(self.mcp_tool), has(self.mcp_resource), has(self.mcp_prompt),
-                          has(self.salesforce_pubsubapi_subscriber), has(self.salesforce_pubsubapi_publisher), has(self.salesforce_restapi_sobject),
-                          has(self.salesforce_restapi_composite), has(self.salesforce_restapi_query), has(self.salesforce_restapi_search),
-                          has(self.salesforce_bulkapi_query_job), has(self.salesforce_toolingapi), has(self.salesforce_soapapi_merge),
-                          has(self.plugin)].exists_one(given, given)'
+                          has(self.postgres_query), has(self.postgres_write), has(self.object_store), has(self.object_store_inbox),
+                          has(self.gcp_bigquery_query), has(self.gcp_bigquery_job), has(self.gcp_bigquery_storage_read), has(self.gcp_bigquery_storage_write),
+                          has(self.html_scrape), has(self.ai_completion), has(self.llm_proxy), has(self.mcp_tool), has(self.mcp_resource),
+                          has(self.mcp_prompt), has(self.salesforce_pubsubapi_subscriber), has(self.salesforce_pubsubapi_publisher),
+                          has(self.salesforce_restapi_sobject), has(self.salesforce_restapi_composite), has(self.salesforce_restapi_query),
+                          has(self.salesforce_restapi_search), has(self.salesforce_bulkapi_query_job), has(self.salesforce_toolingapi),
+                          has(self.salesforce_soapapi_merge), has(self.plugin)].exists_one(given, given)'
                         message: a task is a map with one key, a known task type, and its fields are indented under that key
                     minItems: 1
                     maxItems: 128
@@ -4999,10 +5172,11 @@ spec:
                         : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name
                         : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection)
                         ? t.mongodb_collection.name : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.postgres_cdc)
-                        ? t.postgres_cdc.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
-                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
-                        : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
-                        : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
+                        ? t.postgres_cdc.name : has(t.mssql_query) ? t.mssql_query.name : has(t.postgres_query) ? t.postgres_query.name
+                        : has(t.postgres_write) ? t.postgres_write.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox)
+                        ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job)
+                        ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name :
+                        has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
                         : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
                         ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
                         : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
@@ -5023,8 +5197,9 @@ spec:
                         ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
                         ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
                         : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.postgres_cdc) ? t.postgres_cdc.name
-                        : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox)
-                        ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job)
+                        : has(t.mssql_query) ? t.mssql_query.name : has(t.postgres_query) ? t.postgres_query.name : has(t.postgres_write)
+                        ? t.postgres_write.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ?
+                        t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job)
                         ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name :
                         has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
                         : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
@@ -5044,10 +5219,11 @@ spec:
                         : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name
                         : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection)
                         ? t.mongodb_collection.name : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.postgres_cdc)
-                        ? t.postgres_cdc.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
-                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
-                        : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
-                        : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
+                        ? t.postgres_cdc.name : has(t.mssql_query) ? t.mssql_query.name : has(t.postgres_query) ? t.postgres_query.name
+                        : has(t.postgres_write) ? t.postgres_write.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox)
+                        ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job)
+                        ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name :
+                        has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
                         : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
                         ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
                         : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
@@ -5065,10 +5241,11 @@ spec:
                         : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name
                         : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection)
                         ? t.mongodb_collection.name : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.postgres_cdc)
-                        ? t.postgres_cdc.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
-                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
-                        : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
-                        : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
+                        ? t.postgres_cdc.name : has(t.mssql_query) ? t.mssql_query.name : has(t.postgres_query) ? t.postgres_query.name
+                        : has(t.postgres_write) ? t.postgres_write.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox)
+                        ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job)
+                        ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name :
+                        has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
                         : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
                         ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
                         : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
@@ -5094,17 +5271,18 @@ spec:
                         && has(t.mongodb_collection.depends_on) ? t.mongodb_collection.depends_on : has(t.mongodb_change_stream)
                         && has(t.mongodb_change_stream.depends_on) ? t.mongodb_change_stream.depends_on : has(t.postgres_cdc)
                         && has(t.postgres_cdc.depends_on) ? t.postgres_cdc.depends_on : has(t.mssql_query) && has(t.mssql_query.depends_on)
-                        ? t.mssql_query.depends_on : has(t.object_store) && has(t.object_store.depends_on) ? t.object_store.depends_on
-                        : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on) ? t.object_store_inbox.depends_on
-                        : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on) ? t.gcp_bigquery_query.depends_on
-                        : has(t.gcp_bigquery_job) && has(t.gcp_bigquery_job.depends_on) ? t.gcp_bigquery_job.depends_on :
-                        has(t.gcp_bigquery_storage_read) && has(t.gcp_bigquery_storage_read.depends_on) ? t.gcp_bigquery_storage_read.depends_on
-                        : has(t.gcp_bigquery_storage_write) && has(t.gcp_bigquery_storage_write.depends_on) ? t.gcp_bigquery_storage_write.depends_on
-                        : has(t.html_scrape) && has(t.html_scrape.depends_on) ? t.html_scrape.depends_on : has(t.ai_completion)
-                        && has(t.ai_completion.depends_on) ? t.ai_completion.depends_on : has(t.llm_proxy) && has(t.llm_proxy.depends_on)
-                        ? t.llm_proxy.depends_on : has(t.mcp_tool) && has(t.mcp_tool.depends_on) ? t.mcp_tool.depends_on :
-                        has(t.mcp_resource) && has(t.mcp_resource.depends_on) ? t.mcp_resource.depends_on : has(t.mcp_prompt)
-                        && has(t.mcp_prompt.depends_on) ? t.mcp_prompt.depends_on : has(t.salesforce_pubsubapi_subscriber)
+                        ? t.mssql_query.depends_on : has(t.postgres_query) && has(t.postgres_query.depends_on) ? t.postgres_query.depends_on
+                        : has(t.postgres_write) && has(t.postgres_write.depends_on) ? t.postgres_write.depends_on : has(t.object_store)
+                        && has(t.object_store.depends_on) ? t.object_store.depends_on : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on)
+                        ? t.object_store_inbox.depends_on : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on)
+                        ? t.gcp_bigquery_query.depends_on : has(t.gcp_bigquery_job) && has(t.gcp_bigquery_job.depends_on)
+                        ? t.gcp_bigquery_job.depends_on : has(t.gcp_bigquery_storage_read) && has(t.gcp_bigquery_storage_read.depends_on)
+                        ? t.gcp_bigquery_storage_read.depends_on : has(t.gcp_bigquery_storage_write) && has(t.gcp_bigquery_storage_write.depends_on)
+                        ? t.gcp_bigquery_storage_write.depends_on : has(t.html_scrape) && has(t.html_scrape.depends_on) ?
+                        t.html_scrape.depends_on : has(t.ai_completion) && has(t.ai_completion.depends_on) ? t.ai_completion.depends_on
+                        : has(t.llm_proxy) && has(t.llm_proxy.depends_on) ? t.llm_proxy.depends_on : has(t.mcp_tool) && has(t.mcp_tool.depends_on)
+                        ? t.mcp_tool.depends_on : has(t.mcp_resource) && has(t.mcp_resource.depends_on) ? t.mcp_resource.depends_on
+                        : has(t.mcp_prompt) && has(t.mcp_prompt.depends_on) ? t.mcp_prompt.depends_on : has(t.salesforce_pubsubapi_subscriber)
                         && has(t.salesforce_pubsubapi_subscriber.depends_on) ? t.salesforce_pubsubapi_subscriber.depends_on
                         : has(t.salesforce_pubsubapi_publisher) && has(t.salesforce_pubsubapi_publisher.depends_on) ? t.salesforce_pubsubapi_publisher.depends_on
                         : has(t.salesforce_restapi_sobject) && has(t.salesforce_restapi_sobject.depends_on) ? t.salesforce_restapi_sobject.depends_on
@@ -5126,8 +5304,9 @@ spec:
                         ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name : has(t.git_sync)
                         ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection) ? t.mongodb_collection.name
                         : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.postgres_cdc) ? t.postgres_cdc.name
-                        : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox)
-                        ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job)
+                        : has(t.mssql_query) ? t.mssql_query.name : has(t.postgres_query) ? t.postgres_query.name : has(t.postgres_write)
+                        ? t.postgres_write.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox) ?
+                        t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job)
                         ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name :
                         has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
                         : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
@@ -5147,10 +5326,11 @@ spec:
                         : has(t.nats_jetstream_publisher) ? t.nats_jetstream_publisher.name : has(t.nats_kv_store) ? t.nats_kv_store.name
                         : has(t.git_sync) ? t.git_sync.name : has(t.oci_sync) ? t.oci_sync.name : has(t.mongodb_collection)
                         ? t.mongodb_collection.name : has(t.mongodb_change_stream) ? t.mongodb_change_stream.name : has(t.postgres_cdc)
-                        ? t.postgres_cdc.name : has(t.mssql_query) ? t.mssql_query.name : has(t.object_store) ? t.object_store.name
-                        : has(t.object_store_inbox) ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name
-                        : has(t.gcp_bigquery_job) ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name
-                        : has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
+                        ? t.postgres_cdc.name : has(t.mssql_query) ? t.mssql_query.name : has(t.postgres_query) ? t.postgres_query.name
+                        : has(t.postgres_write) ? t.postgres_write.name : has(t.object_store) ? t.object_store.name : has(t.object_store_inbox)
+                        ? t.object_store_inbox.name : has(t.gcp_bigquery_query) ? t.gcp_bigquery_query.name : has(t.gcp_bigquery_job)
+                        ? t.gcp_bigquery_job.name : has(t.gcp_bigquery_storage_read) ? t.gcp_bigquery_storage_read.name :
+                        has(t.gcp_bigquery_storage_write) ? t.gcp_bigquery_storage_write.name : has(t.html_scrape) ? t.html_scrape.name
                         : has(t.ai_completion) ? t.ai_completion.name : has(t.llm_proxy) ? t.llm_proxy.name : has(t.mcp_tool)
                         ? t.mcp_tool.name : has(t.mcp_resource) ? t.mcp_resource.name : has(t.mcp_prompt) ? t.mcp_prompt.name
                         : has(t.salesforce_pubsubapi_subscriber) ? t.salesforce_pubsubapi_subscriber.name : has(t.salesforce_pubsubapi_publisher)
@@ -5176,17 +5356,18 @@ spec:
                         && has(t.mongodb_collection.depends_on) ? t.mongodb_collection.depends_on : has(t.mongodb_change_stream)
                         && has(t.mongodb_change_stream.depends_on) ? t.mongodb_change_stream.depends_on : has(t.postgres_cdc)
                         && has(t.postgres_cdc.depends_on) ? t.postgres_cdc.depends_on : has(t.mssql_query) && has(t.mssql_query.depends_on)
-                        ? t.mssql_query.depends_on : has(t.object_store) && has(t.object_store.depends_on) ? t.object_store.depends_on
-                        : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on) ? t.object_store_inbox.depends_on
-                        : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on) ? t.gcp_bigquery_query.depends_on
-                        : has(t.gcp_bigquery_job) && has(t.gcp_bigquery_job.depends_on) ? t.gcp_bigquery_job.depends_on :
-                        has(t.gcp_bigquery_storage_read) && has(t.gcp_bigquery_storage_read.depends_on) ? t.gcp_bigquery_storage_read.depends_on
-                        : has(t.gcp_bigquery_storage_write) && has(t.gcp_bigquery_storage_write.depends_on) ? t.gcp_bigquery_storage_write.depends_on
-                        : has(t.html_scrape) && has(t.html_scrape.depends_on) ? t.html_scrape.depends_on : has(t.ai_completion)
-                        && has(t.ai_completion.depends_on) ? t.ai_completion.depends_on : has(t.llm_proxy) && has(t.llm_proxy.depends_on)
-                        ? t.llm_proxy.depends_on : has(t.mcp_tool) && has(t.mcp_tool.depends_on) ? t.mcp_tool.depends_on :
-                        has(t.mcp_resource) && has(t.mcp_resource.depends_on) ? t.mcp_resource.depends_on : has(t.mcp_prompt)
-                        && has(t.mcp_prompt.depends_on) ? t.mcp_prompt.depends_on : has(t.salesforce_pubsubapi_subscriber)
+                        ? t.mssql_query.depends_on : has(t.postgres_query) && has(t.postgres_query.depends_on) ? t.postgres_query.depends_on
+                        : has(t.postgres_write) && has(t.postgres_write.depends_on) ? t.postgres_write.depends_on : has(t.object_store)
+                        && has(t.object_store.depends_on) ? t.object_store.depends_on : has(t.object_store_inbox) && has(t.object_store_inbox.depends_on)
+                        ? t.object_store_inbox.depends_on : has(t.gcp_bigquery_query) && has(t.gcp_bigquery_query.depends_on)
+                        ? t.gcp_bigquery_query.depends_on : has(t.gcp_bigquery_job) && has(t.gcp_bigquery_job.depends_on)
+                        ? t.gcp_bigquery_job.depends_on : has(t.gcp_bigquery_storage_read) && has(t.gcp_bigquery_storage_read.depends_on)
+                        ? t.gcp_bigquery_storage_read.depends_on : has(t.gcp_bigquery_storage_write) && has(t.gcp_bigquery_storage_write.depends_on)
+                        ? t.gcp_bigquery_storage_write.depends_on : has(t.html_scrape) && has(t.html_scrape.depends_on) ?
+                        t.html_scrape.depends_on : has(t.ai_completion) && has(t.ai_completion.depends_on) ? t.ai_completion.depends_on
+                        : has(t.llm_proxy) && has(t.llm_proxy.depends_on) ? t.llm_proxy.depends_on : has(t.mcp_tool) && has(t.mcp_tool.depends_on)
+                        ? t.mcp_tool.depends_on : has(t.mcp_resource) && has(t.mcp_resource.depends_on) ? t.mcp_resource.depends_on
+                        : has(t.mcp_prompt) && has(t.mcp_prompt.depends_on) ? t.mcp_prompt.depends_on : has(t.salesforce_pubsubapi_subscriber)
                         && has(t.salesforce_pubsubapi_subscriber.depends_on) ? t.salesforce_pubsubapi_subscriber.depends_on
                         : has(t.salesforce_pubsubapi_publisher) && has(t.salesforce_pubsubapi_publisher.depends_on) ? t.salesforce_pubsubapi_publisher.depends_on
                         : has(t.salesforce_restapi_sobject) && has(t.salesforce_restapi_sobject.depends_on) ? t.salesforce_restapi_sobject.depends_on

@@ -2,6 +2,7 @@
 
 import re
 import zoneinfo
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow
@@ -159,3 +160,16 @@ def _zone(written: Any) -> str | None:
         except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
             raise ValueError(f"unknown time zone '{zone}'") from None
     return zone
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Rows become objects downstream, where a column with no name or a repeated one would be lost."""
+    reserved = set(names)
+    given: dict[str, None] = {}
+    for place, name in enumerate(names, 1):
+        if not name or name in given:
+            name = f"{name or 'column'}_{place}"
+            while name in reserved or name in given:
+                name += "_"
+        given[name] = None
+    return list(given)

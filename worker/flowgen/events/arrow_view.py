@@ -15,6 +15,9 @@ from flowgen.events.values import NANOS, Misfit, Temporal, iso, shortest
 
 Leaves = Callable[[pyarrow.Array], list[Any]]
 _DAYS_IN_400_YEARS = 146_097  # after which the calendar repeats
+# In a field with this metadata, these counts stand for infinity, and their negatives for minus infinity.
+MAY_BE_INFINITE = {b"flowgen.may_be_infinite": b"true"}
+INFINITE = {"day": 2**31 - 1, "us": 2**63 - 1}
 
 
 def _json_leaves(column: pyarrow.Array) -> list[Any]:
@@ -30,6 +33,18 @@ def _json_leaves(column: pyarrow.Array) -> list[Any]:
     if kinds.is_integer(kind) or kinds.is_string(kind) or kinds.is_boolean(kind) or kinds.is_decimal(kind):
         return leaves
     return [_scalar(leaf) for leaf in leaves]
+
+
+def leaves_with_infinity(column: pyarrow.Array) -> list[Any]:
+    leaves, kind = _json_leaves(column), column.type
+    if kinds.is_date32(kind):
+        counts, infinite = column.view(pyarrow.int32()), INFINITE["day"]
+    elif kinds.is_timestamp(kind) and kind.unit == "us":
+        counts, infinite = column.view(pyarrow.int64()), INFINITE["us"]
+    else:
+        return leaves
+    names = {infinite: "infinity", -infinite: "-infinity"}
+    return list(map(names.get, counts.to_pylist(), leaves))
 
 
 def plain_leaves(column: pyarrow.Array) -> list[Any]:
@@ -66,7 +81,11 @@ def located(batch: pyarrow.RecordBatch, work: Callable[[pyarrow.RecordBatch], ob
 
 def _rows(batch: pyarrow.RecordBatch, leaves: Leaves) -> list[dict[str, Any]]:
     names = batch.schema.names
-    columns = [cells(column, leaves) for column in batch.columns]
+    marked = leaves_with_infinity if leaves is _json_leaves else leaves
+    columns = [
+        cells(column, marked if field.metadata == MAY_BE_INFINITE else leaves)
+        for field, column in zip(batch.schema, batch.columns, strict=True)
+    ]
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
@@ -113,6 +132,8 @@ def _texts(column: pyarrow.Array) -> list[Any]:
 
 def _far_time(cell: pyarrow.Scalar) -> str:
     if kinds.is_time(cell.type):
+        if cell.type.unit == "us" and cell.value * NANOS["us"] == NANOS["day"]:
+            return "24:00:00.000000"
         raise Misfit("a time of day outside 00:00 to 24:00 has no text form")
     unit = "day" if kinds.is_date32(cell.type) else getattr(cell.type, "unit", "ms")
     cycles, count = divmod(cell.value, _DAYS_IN_400_YEARS * NANOS["day"] // NANOS[unit])

@@ -18,6 +18,7 @@ from flowgen.events.templates import Template
 _DATE = r"\d{4}-\d\d-\d\d"
 _TIME = r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?"
 _PLAIN = re.compile(rf"-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?|[A-Za-z_]\w*|{_DATE}(?:T{_TIME})?|{_TIME}", re.ASCII)
+_NUMBER_OR_BOOLEAN = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false", re.ASCII)
 _UNFIT_FOR_COMMENT = re.compile(r"[^\w .:@+-]", re.ASCII)
 _UNFINISHED_ESCAPE = re.compile(
     r"(?<!\\)(?:\\\\)*\\(?:[xX][0-9a-fA-F]?|u[0-9a-fA-F]{0,3}|U[0-9a-fA-F]{0,7}|[0-7]{1,2})?\Z"
@@ -68,9 +69,13 @@ class _Span(NamedTuple):
 
 
 class Dialect:
-    """Where several kinds could open at one place, the first wins: list triple quotes before single ones."""
+    """Where several kinds could open at one place, the first wins: list triple quotes before single ones.
 
-    def __init__(self, *kinds: Quote | Comment) -> None:
+    Without `bare_words`, only a number or a boolean may stand outside quotes.
+    """
+
+    def __init__(self, *kinds: Quote | Comment, bare_words: bool = True) -> None:
+        self.bare_words = bare_words
         self._kinds = kinds
         openings = (kind.opening if isinstance(kind, Quote) else re.escape(kind.opening) for kind in kinds)
         self._opening = re.compile("|".join(f"({opening})" for opening in openings))
@@ -126,6 +131,11 @@ class Statement:
         places = [end - 1 for end in accumulate(len(text) + 1 for text in own[:-1])]
         for index, span in enumerate(_spans_around(places, spans)):
             try:
+                if not (span or self._dialect.bare_words or _NUMBER_OR_BOOLEAN.fullmatch(values[index])):
+                    raise ValueError(
+                        "is not in quotes, where only a number or a boolean may stand. Pass it in `parameters`, or put "
+                        "the placeholder in quotes: single ones for a value, and double ones for a name"
+                    )
                 values[index] = _written(values[index], span, own[index], places[index])
             except ValueError as refusal:
                 raise self._refused(index, str(refusal)) from None

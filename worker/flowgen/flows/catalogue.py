@@ -92,6 +92,8 @@ TASK_TYPES = {
         TaskType("mongodb_change_stream", "mongodb.change_stream:MongodbChangeStream", "mongodb", {"mongodb_cdc": {}}),
         TaskType("postgres_cdc", "postgres.cdc:PostgresCdc", "postgres"),
         TaskType("mssql_query", "mssql.query:MssqlQuery", "mssql"),
+        TaskType("postgres_query", "postgres.query:PostgresQuery", "postgres"),
+        TaskType("postgres_write", "postgres.write:PostgresWrite", "postgres"),
         TaskType(
             "object_store",
             "object_store.task:ObjectStore",

@@ -13,6 +13,7 @@ import pyarrow
 from pymssql._mssql import BINARY, DATETIME, DECIMAL, NUMBER, STRING
 
 from flowgen.errors import PermanentError
+from flowgen.events.arrow_schema import distinct_names
 
 Row = tuple[Any, ...]
 Description = Sequence[Mapping[Any, Any]]  # the rows of sp_describe_first_result_set
@@ -49,7 +50,7 @@ _BY_VALUE = {
 
 class Columns:
     def __init__(self, header: Sequence[Row], description: Description, first_rows: Sequence[Row]) -> None:
-        names = _distinct([column[0] for column in header])
+        names = distinct_names([column[0] for column in header])
         kinds = [column[1] for column in header]
         described = _described(kinds, description)
         self.guessed = bool(header) and described is None
@@ -64,19 +65,6 @@ class Columns:
     def batch(self, rows: Sequence[Row]) -> pyarrow.RecordBatch:
         cells = zip(*rows, strict=True) if rows else [()] * len(self.schema)
         return pyarrow.RecordBatch.from_arrays(list(map(_array, self.schema, cells)), schema=self.schema)
-
-
-def _distinct(names: Sequence[str]) -> list[str]:
-    """Rows become objects downstream, where a column with no name or a repeated one would be lost."""
-    reserved = set(names)
-    given: dict[str, None] = {}
-    for place, name in enumerate(names, 1):
-        if not name or name in given:
-            name = f"{name or 'column'}_{place}"
-            while name in reserved or name in given:
-                name += "_"
-        given[name] = None
-    return list(given)
 
 
 def _type_name(column: Mapping[Any, Any]) -> str:

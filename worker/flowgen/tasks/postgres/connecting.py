@@ -31,6 +31,7 @@ _DEFAULTS = {
     "keepalives_interval": "10",
     "keepalives_count": "3",
 }
+_KEPT_AT_EACH_END = 250
 _OFFERS_NO_TLS = "server does not support SSL"
 # Connection, rollback, resources, operator and system; then read-only after a failover, timeouts, and objects in use.
 _TRANSIENT_STATES = ("08", "40", "53", "57", "58", "25006", "25P03", "25P04", "55006", "55P03")
@@ -50,15 +51,15 @@ class Connector:
         """The same object until the credentials are rotated."""
         return self._credentials.current()
 
-    async def connect(self, replication: bool = False) -> Connection:
-        """A connection in autocommit. One for replication takes only statements without parameters."""
+    async def connect(self, replication: bool = False, settings: str = "") -> Connection:
+        """A connection in autocommit that has run `settings`. One for replication takes no parameters."""
         login = self.login
         parameters = _DEFAULTS | login.parameters() | {"client_encoding": "UTF8"}
         if replication:
             parameters["replication"] = "database"
         try:
             async with asyncio.timeout(self._timeout):
-                return await _pinned(await self._log_in(parameters))
+                return await _pinned(await self._log_in(parameters), settings)
         except TimeoutError:
             cause = f"no answer within connection_timeout ({self._timeout:g}s)"
         except psycopg.Error as error:
@@ -99,9 +100,9 @@ async def _open(parameters: dict[str, Any]) -> Connection:
     return await psycopg.AsyncConnection.connect(autocommit=True, prepare_threshold=None, **parameters)
 
 
-async def _pinned(connection: Connection) -> Connection:
+async def _pinned(connection: Connection, settings: str) -> Connection:
     try:
-        await connection.execute(_PIN)
+        await connection.execute(f"{_PIN}; {settings}")
     except BaseException:
         await connection.close()
         raise
@@ -120,6 +121,11 @@ def explain(error: psycopg.Error, advice: str = "") -> PermanentError | Transien
     state, said = error.sqlstate, error.diag
     message = said.message_primary or " ".join(str(error).split())
     parts = (f"{message} (SQLSTATE {state})" if state else message, said.message_detail, advice or said.message_hint)
-    text = "PostgreSQL: " + ". ".join(part.rstrip(".") for part in parts if part)
+    text = "PostgreSQL: " + ". ".join(_shortened(part.rstrip(".")) for part in parts if part)
     is_transient = is_outage(error) or (state not in (None, "08P01") and str(state).startswith(_TRANSIENT_STATES))
     return (TransientError if is_transient else PermanentError)(text)
+
+
+def _shortened(text: str) -> str:
+    """The server quotes a refused value whole, however long it is."""
+    return text if len(text) <= 2 * _KEPT_AT_EACH_END else f"{text[:_KEPT_AT_EACH_END]}…{text[-_KEPT_AT_EACH_END:]}"
