@@ -49,7 +49,9 @@ class PostgresQueryConfig(PostgresProcessorConfig):
         if (query := checking.text_of(self.query)) is None:
             return
         resource = self.query.resource if isinstance(self.query, ResourceRef) else None
-        yield from checking.template_problems(self.query, "query")
+        if broken := list(checking.template_problems(self.query, "query")):
+            yield from broken
+            return
         if _UNESCAPED.search(query):
             message = "triple braces, or a placeholder that is the whole query, let an event's text run as SQL"
             yield Finding(message, ("query",), warning=True, resource=resource)

@@ -66,8 +66,6 @@ class Connector:
             cause = " ".join(str(error).rpartition("failed: ")[2].split())
             if "certificate" in cause:
                 cause += ". The certificate is always checked; name its authority in `ca_certificate_path`"
-            if "@" in parameters["host"]:
-                cause = "the host has an @ in it. In a `url`, write the @ of a password as %40"
         raise TransientError(f"cannot log in to PostgreSQL at {login.address}: {cause}")
 
     async def _log_in(self, parameters: dict[str, str]) -> Connection:

@@ -1,6 +1,7 @@
 """The credentials: a JSON file, or a folder with a file for each key, as a Secret is mounted."""
 
 import json
+import re
 from pathlib import Path
 from typing import Literal, Self
 
@@ -11,6 +12,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, SecretStr, mode
 from flowgen.api import PermanentError
 from flowgen.clients.credentials import CredentialsFile
 
+_PORTS = re.compile(r"[\d,]*")
 _KEYS_IN_A_FOLDER = ("host", "port", "ssl_mode", "ca_certificate_path", "password")
 # The first that the folder has is read. CloudNativePG gives some under two names.
 _SYNONYMS_IN_A_FOLDER = (("database", "dbname"), ("username", "user"), ("url", "uri"))
@@ -33,6 +35,9 @@ class Login(BaseModel):
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         parameters = self.parameters()
+        # What is left of such a password would show in errors, as the host or the port.
+        if "@" in parameters.get("host", "") or not _PORTS.fullmatch(parameters.get("port", "")):
+            raise ValueError("the host or port is not valid. In the password of a `url`, write @ as %40 and / as %2F")
         needed = {"host": "host", "dbname": "database", "user": "username"}
         if missing := [key for parameter, key in needed.items() if not parameters.get(parameter)]:
             raise ValueError(f"it gives no {' or '.join(missing)}")
@@ -60,8 +65,7 @@ class Login(BaseModel):
     @property
     def address(self) -> str:
         parameters = self.parameters()
-        # An unescaped @ in a URL's password leaves the rest of that password in the host.
-        return f"{parameters['host'].rpartition('@')[2]}:{parameters.get('port', 5432)}"
+        return f"{parameters['host']}:{parameters.get('port', 5432)}"
 
 
 class _CredentialsFolder(CredentialsFile[Login]):

@@ -68,7 +68,7 @@ class PostgresQuery(Processor[PostgresQueryConfig]):
                         if not is_last:
                             yield self.output(event, batch)
             except psycopg.Error as error:
-                if is_outage(error):
+                if error.sqlstate is None or is_outage(error):
                     raise
                 with session.deadline():
                     await session.roll_back()

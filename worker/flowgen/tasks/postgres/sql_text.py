@@ -7,6 +7,7 @@ from flowgen.api import Event, PermanentError, Template
 from flowgen.events.statements import Comment, Dialect, Quote, Statement, backslashed, doubled
 
 _LONGEST_NAME_BYTES = 63  # the server would cut a longer name short, and so find another table
+_MOST_TAGS = 32  # an event's text may look like any number of them
 _NOT_IN_A_WORD = r"(?<![\w$\x80-\U0010ffff])"
 _DOLLAR_TAG = r"\$(?:[A-Za-z_\x80-\U0010ffff][\w\x80-\U0010ffff]*)?\$"
 _DOLLAR_TAGS = re.compile(f"(?=({_DOLLAR_TAG}))")
@@ -30,7 +31,7 @@ def _unicode_escaped(closing: str, value: str) -> str:
 
 def dialect_of(text: str) -> Dialect:
     """A dollar quote ends with the tag that opened it, so each tag of the text is a kind of quote."""
-    return _dialect(frozenset(_DOLLAR_TAGS.findall(text)))
+    return _dialect(frozenset(list(dict.fromkeys(_DOLLAR_TAGS.findall(text)))[:_MOST_TAGS]))
 
 
 @functools.lru_cache(maxsize=16)
@@ -43,7 +44,7 @@ def _dialect(tags: frozenset[str]) -> Dialect:
         ),
         *(Quote(mark, mark, doubled(mark), doubling=True) for mark in "'\""),
         *(Quote(_NOT_IN_A_WORD + re.escape(tag), tag, _refused_in_dollar_quotes) for tag in tags),
-        # A tag that a variable or a value brings in is never taken to close.
+        # Any other tag, such as one that a variable brings in, is never taken to close.
         Quote(_NOT_IN_A_WORD + _DOLLAR_TAG, "\0", _refused_in_dollar_quotes),
         Comment("--"),
         Comment("/*", "*/", nests=True),
