@@ -1,12 +1,13 @@
 import asyncio
+import json
 import time
 
 import pytest
 
 from flowgen.errors import PermanentError
 from flowgen.tasks.postgres.changes import parse_lsn
-from tests.support.flows import eventually
-from tests.support.postgres_cdc import capturing, cursor_of, end_of_wal, seen, slot_lsn, until_seen
+from tests.support.flows import eventually, flowgen
+from tests.support.postgres_cdc import capturing, cursor_of, end_of_wal, seen, slot_lsn, source, until_seen
 
 LARGE = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 400) n)"
 
@@ -134,6 +135,35 @@ async def test_single_row_transactions_fill_a_buffer(db):
         db.sql("DO $$ BEGIN FOR n IN 1..600 LOOP INSERT INTO orders VALUES (n); COMMIT; END LOOP; END $$")
         [batch] = await eventually(lambda: flow["sink"].data)
     assert [row["id"] for row in batch["batch"]] == list(range(1, 601))
+
+
+async def test_a_table_that_is_locked_for_long_does_not_stop_the_others(db):
+    db.sql("CREATE TABLE lines (id int PRIMARY KEY); ALTER PUBLICATION pub ADD TABLE lines")
+    async with capturing(db):
+        pass
+    with db.connect(autocommit=False) as migration:
+        migration.execute("ALTER TABLE lines ADD note text")
+        async with capturing(db) as flow:
+            db.sql("INSERT INTO orders VALUES (1)")
+            assert await until_seen(flow, 1) == [("insert", {"id": 1, "note": None})]
+
+
+async def test_a_change_that_became_a_dead_letter_is_replayed_with_its_meta(db, tmp_path):
+    def refuse(event):
+        raise PermanentError("refused")
+
+    db.sql("INSERT INTO orders VALUES (1)")
+    async with capturing(db, dead_letter={"after": 1, "tasks": [{"probe": {"name": "letters"}}]}) as flow:
+        flow["sink"].behave = refuse
+        db.sql("UPDATE orders SET id = 2")
+        [letter] = await eventually(lambda: flow["letters"].data)
+        await eventually(lambda: slot_lsn(db) > parse_lsn(letter["meta"]["lsn"]))
+    show = "print(`${event.id} ${event.meta.operation_type} ${event.meta.before.id} to ${event.data.id}`)"
+    tasks = [source(db), {"script": {"name": "show", "code": show}}]
+    (tmp_path / "test.yaml").write_text(json.dumps({"flow": {"tasks": tasks}}))
+    (tmp_path / "letter.json").write_text(json.dumps(letter))
+    result = flowgen("replay", "test.yaml", "letter.json", cwd=tmp_path)
+    assert result.returncode == 0 and f"{letter['id']} update 1 to 2" in result.stderr
 
 
 async def test_names_stay_names(db):

@@ -233,6 +233,16 @@ async def test_a_table_whose_changes_were_not_all_published_is_copied_again(db, 
         assert await until_seen(flow, 2) == [("truncate", None), ("copy", rows(1))]
 
 
+async def test_a_schema_that_left_the_publication_and_came_back_is_copied_again(db):
+    db.sql("ALTER PUBLICATION pub SET TABLES IN SCHEMA public")
+    async with copying(db):
+        await until_copied(db)
+    db.sql("ALTER PUBLICATION pub DROP TABLES IN SCHEMA public; DELETE FROM orders WHERE id > 1")
+    db.sql("ALTER PUBLICATION pub ADD TABLES IN SCHEMA public")
+    async with copying(db) as flow:
+        assert await until_seen(flow, 2) == [("truncate", None), ("copy", rows(1))]
+
+
 async def test_a_table_that_is_rewritten_after_the_snapshot_is_not_copied_as_empty(db):
     db.sql("CREATE TABLE waiting (id int PRIMARY KEY); INSERT INTO waiting VALUES (9)")
     db.sql("ALTER PUBLICATION pub ADD TABLE waiting")

@@ -13,7 +13,7 @@ from flowgen.tasks.postgres.cdc_config import PostgresCdcConfig
 from flowgen.tasks.postgres.changes import COPYING, lsn_text
 from flowgen.tasks.postgres.connecting import Connection, Connector, explain
 from flowgen.tasks.postgres.pgoutput import ChangeStream
-from flowgen.tasks.postgres.publication import Published, ask, published_tables, server_mistake, table_mistakes
+from flowgen.tasks.postgres.publication import ask, published_tables, server_mistake, table_mistakes
 from flowgen.tasks.postgres.slot_progress import Progress, Stored
 from flowgen.tasks.postgres.slots import Blocked
 
@@ -47,9 +47,8 @@ class PostgresCdc(Source[PostgresCdcConfig]):
                 mistake = await server_mistake(connection, config.publication)
                 # Once there is a slot, one bad table must not stop the others while WAL piles up.
                 if mistake is None and await slots.find(connection, config.slot) is None:
-                    mistake = table_mistakes(
-                        await published_tables(connection, config.publication), config.initial_copy
-                    )
+                    tables = await published_tables(connection, config.publication)
+                    mistake = table_mistakes(tables or [], config.initial_copy)
                 if mistake is not None:
                     raise PermanentError(mistake)
                 await (await self._connect_for_replication(connection)).close()
@@ -104,7 +103,7 @@ class PostgresCdc(Source[PostgresCdcConfig]):
             return await self._connector.connect(replication=True)
         except TransientError as error:
             # Hosted servers grant the right in ways of their own, so only a refusal shows that it is missing.
-            if "walsender" not in str(error).lower().replace(" ", "") or "max_wal_senders" in str(error):
+            if "walsender" not in str(error).lower().replace(" ", ""):
                 raise
         [(role,)] = await ask(connection, "SELECT quote_ident(current_user)")
         raise Blocked(_SET_UP, f"The role {role} may not replicate. Run `ALTER ROLE {role} REPLICATION`.")
@@ -117,14 +116,12 @@ class PostgresCdc(Source[PostgresCdcConfig]):
                 if mistake := await server_mistake(connection, config.publication):
                     raise Blocked(_SET_UP, mistake)
                 self._replication = replication = await self._connect_for_replication(connection)
-                tables = await published_tables(connection, config.publication)
-                progress = await self._resume(inlet, cursor, connection, replication, tables)
+                progress = await self._resume(inlet, cursor, connection, replication)
                 [(timeout,)] = await ask(
                     replication, "SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout'"
                 )
                 stream = ChangeStream(replication, progress)
                 await stream.begin(config.slot, config.publication)
-                stream.is_interrupted = bool(progress.uncopied(tables))
                 self._stream = stream
                 self.connected()
                 self.context.recover(self._blocked_by)
@@ -142,16 +139,14 @@ class PostgresCdc(Source[PostgresCdcConfig]):
         finally:
             self.lag_bytes = None
 
-    async def _resume(
-        self, inlet: Inlet, cursor: Cursor, connection: Connection, replication: Connection, tables: list[Published]
-    ) -> Progress:
+    async def _resume(self, inlet: Inlet, cursor: Cursor, connection: Connection, replication: Connection) -> Progress:
         config = self.config
         [(system, *_)] = await ask(replication, "IDENTIFY_SYSTEM")
         slot = await slots.find_free(connection, config.slot)
         if self._progress is None:
             stored = None if cursor.position is None else Stored.load(cursor.position)
             if stored is None or stored.reset_generation < config.reset_generation:
-                stored = await self._begin_anew(replication, system, slot, stored, tables)
+                stored = await self._begin_anew(replication, system, slot, stored)
                 cursor.move(stored.model_dump(mode="json"))
                 slot = await slots.find(connection, config.slot)
             elif stored.slot != config.slot:
@@ -168,15 +163,15 @@ class PostgresCdc(Source[PostgresCdcConfig]):
         return self._progress
 
     async def _begin_anew(
-        self,
-        replication: Connection,
-        system: str,
-        slot: slots.Slot | None,
-        discarded: Stored | None,
-        tables: list[Published],
+        self, replication: Connection, system: str, slot: slots.Slot | None, discarded: Stored | None
     ) -> Stored:
         config = self.config
-        may_have_emitted = slot is not None or discarded is not None
+        # Rows of an earlier reading may have been deleted since, so their tables' copies begin with a truncate.
+        emitted = [*((discarded and discarded.tables) or ())]
+        if config.initial_copy and (slot is not None or discarded is not None):
+            while (tables := await published_tables(replication, config.publication)) is None:
+                await asyncio.sleep(1)
+            emitted += [table.sql_name for table in tables]
         if slot is not None and discarded is not None and discarded.slot == config.slot:
             await slots.drop(replication, config.slot)
             slot = None
@@ -187,7 +182,6 @@ class PostgresCdc(Source[PostgresCdcConfig]):
             lsn = slot.confirmed
         why = f"Discarded the cursor for reset_generation {config.reset_generation}" if discarded else "Found no cursor"
         self.log.info(f"{why}, so the {'existing' if slot else 'new'} slot {config.slot} is read from {lsn_text(lsn)}")
-        names = [*(table.sql_name for table in tables), *((discarded and discarded.tables) or ())]
         return Stored(
             system=system,
             slot=config.slot,
@@ -195,7 +189,7 @@ class PostgresCdc(Source[PostgresCdcConfig]):
             lsn=lsn_text(lsn),
             stage=COPYING,
             number=-1,
-            tables=dict.fromkeys(names if may_have_emitted else ()) if config.initial_copy else None,
+            tables=dict.fromkeys(emitted) if config.initial_copy else None,
         )
 
     async def _emit(self, stream: ChangeStream, progress: Progress) -> None:
@@ -209,12 +203,12 @@ class PostgresCdc(Source[PostgresCdcConfig]):
             raise Blocked("PublicationTooNew", trouble, needs_reset=True) from None
 
     async def _copy(self, stream: ChangeStream, progress: Progress) -> bool:
-        """Returns whether no table is left to copy."""
+        """Returns false if it needs another snapshot at once."""
         snapshot = await self._connector.connect(replication=True)
         try:
             with self._creating_a_slot():
                 lsn = await initial_copy.take_snapshot(snapshot)
-            if not (tables := progress.uncopied(await published_tables(snapshot, self.config.publication))):
+            if not (tables := progress.uncopied(await published_tables(snapshot, self.config.publication) or [])):
                 return True
             await stream.follow(until=lsn)
             self._is_copying = True
@@ -255,15 +249,17 @@ class PostgresCdc(Source[PostgresCdcConfig]):
                 raise TransientError(f"PostgreSQL has not answered for {config.connection_timeout:g}s") from None
             if mistake is not None:
                 raise Blocked(_SET_UP, mistake)
-            slots.check_resumable(slot, config.slot, progress.read.lsn)
-            assert slot is not None
+            if slot is None or slot.wal_status == "lost":  # a stream whose window is full has not heard of it
+                raise TransientError(f"PostgreSQL no longer serves the slot {config.slot}")
             self.lag_bytes = max(slot.end_of_wal - slot.confirmed, 0)
             self.is_starved = received == stream.received < end_of_wal and not self._is_copying
             end_of_wal, received = slot.end_of_wal, stream.received
             at_risk = f"The slot {config.slot} is past max_slot_wal_keep_size, and the next checkpoint removes its WAL."
             self._show(_AT_RISK, at_risk if slot.wal_status == "unreserved" else None)
-            self._show(_TABLE_MISTAKE, table_mistakes(tables, are_copied=progress.followed is not None))
-            stream.is_interrupted |= bool(progress.uncopied(tables))
+            if tables is not None:
+                self._show(_TABLE_MISTAKE, table_mistakes(tables, are_copied=progress.followed is not None))
+                if progress.uncopied(tables) and not self._is_copying:
+                    stream.interrupt()
             await asyncio.sleep(config.status_interval)
 
     @contextlib.contextmanager

@@ -44,6 +44,10 @@ class ChangeStream:
         """Lets the server discard the WAL before the stored position, and shows that we are alive."""
         self._send_status(self._progress.stored_lsn, asks_for_reply)
 
+    def interrupt(self) -> None:
+        self.is_interrupted = True
+        self.confirm(asks_for_reply=True)  # which wakes `follow` on an idle server
+
     async def follow(self, until: int = _NEVER) -> None:
         """Returns when all that was committed before `until` is submitted or, without one, when it is interrupted."""
         take, watermark, inlet = self._channel.take, self._progress.watermark, self._progress.inlet
@@ -137,7 +141,7 @@ class ChangeStream:
         if self._commit is not None:
             return False
         self._pass(min(decoded, until))
-        return decoded >= until
+        return bool(decoded >= until)
 
     def _pass(self, lsn: int) -> None:
         if lsn > self._progress.read.lsn:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from psycopg import sql
+from psycopg import errors, sql
 
 from flowgen.tasks.postgres.changes import Column
 from flowgen.tasks.postgres.connecting import Connection
@@ -13,8 +13,13 @@ _MISTAKES_SHOWN = 5
 _TABLES = """
 SELECT c.oid, t.schemaname, t.tablename, format('%I.%I', t.schemaname, t.tablename), c.relkind = 'p',
     coalesce((
-        SELECT max(r.oid) FROM pg_publication_rel r
-        WHERE r.prpubid = p.oid AND (r.prrelid = c.oid OR r.prrelid IN (SELECT pg_partition_ancestors(c.oid)))
+        SELECT max(entry.objid) FROM (
+            SELECT 'pg_class'::regclass, c.oid UNION ALL SELECT 'pg_namespace'::regclass, c.relnamespace
+            UNION ALL SELECT 'pg_class'::regclass, pg_partition_ancestors(c.oid)
+        ) named (refclassid, refobjid) JOIN pg_depend entry USING (refclassid, refobjid)
+        WHERE p.oid IN (
+            SELECT refobjid FROM pg_depend d WHERE (d.classid, d.objid) = (entry.classid, entry.objid) OFFSET 0
+        )
     ), p.oid),
     to_jsonb(t) ->> 'rowfilter', published.columns,
     CASE
@@ -91,8 +96,14 @@ async def ask(connection: Connection, statement: str, *values: object) -> list[t
     return await cursor.fetchall()
 
 
-async def published_tables(connection: Connection, publication: str) -> list[Published]:
-    tables = [Published(*row) for row in await ask(connection, _TABLES, publication)]
+async def published_tables(connection: Connection, publication: str) -> list[Published] | None:
+    """None while one of them is being altered. To wait for its lock could deadlock the transaction that has it."""
+    try:
+        async with connection.transaction(force_rollback=True):
+            await connection.execute("SET LOCAL lock_timeout = '100ms'; SET LOCAL jit = off")
+            tables = [Published(*row) for row in await ask(connection, _TABLES, publication)]
+    except (errors.LockNotAvailable, errors.UndefinedTable, errors.InternalError_):  # the last two if it was dropped
+        return None
     return [table._replace(columns=[Column(*column) for column in table.columns or ()]) for table in tables]
 
 
