@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import reports
 from benchmarks.measuring import OURS, Contender
-from benchmarks.scenarios import brokers, calls, files, http, ordering, python, sql, workers
+from benchmarks.scenarios import brokers, calls, files, http, ordering, postgres, python, sql, workers
 
 SCENARIOS = {
     scenario.__name__: scenario
@@ -20,6 +20,9 @@ SCENARIOS = {
         sql.sql,
         sql.sql_memory,
         sql.sql_call,
+        postgres.postgres_write,
+        postgres.postgres_read,
+        postgres.postgres_memory,
         calls.script,
         calls.hop,
         python.python,

@@ -131,6 +131,7 @@ class Database:
             admin.execute(sessions, [self.name])
             slots = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = %s"
             admin.execute(slots, [self.name])
+            admin.execute(f"DROP DATABASE {self.name} WITH (FORCE)")
 
     def connect(self, **options):
         return self.server.connect(self.name, **options)
