@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import reports
 from benchmarks.measuring import OURS, Contender
-from benchmarks.scenarios import brokers, calls, files, http, ordering, postgres, python, sql, workers
+from benchmarks.scenarios import brokers, calls, files, http, ordering, postgres, postgres_cdc, python, sql, workers
 
 SCENARIOS = {
     scenario.__name__: scenario
@@ -23,6 +23,8 @@ SCENARIOS = {
         postgres.postgres_write,
         postgres.postgres_read,
         postgres.postgres_memory,
+        postgres_cdc.postgres_cdc,
+        postgres_cdc.postgres_cdc_memory,
         calls.script,
         calls.hop,
         python.python,
