@@ -13,14 +13,17 @@ Operation = Literal["insert", "update", "delete", "truncate", "copy"]
 # PostgreSQL's text of each column. None is SQL's NULL.
 Row = dict[str, str | None]
 
+# For each column, its name and what makes a value of its bytes.
+_Fields = list[tuple[str, Callable[[bytes], Any]]]
+
 COPYING, STREAMING = 0, 1
 
 _FIRST_TUPLE = 5  # after the message's kind and the table's OID
-_TEXT, _NULL, _NEW, _KEY = b"tnNK"
+_TEXT, _NULL, _NEW, _KEY, _BACKSLASH = b"tnNK\\"
 _SLOW_BYTES = 64 * 2**10
-_length_at = struct.Struct("!I").unpack_from
-_ESCAPE = re.compile(r"\\(.)")
-_ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
+_length_at = struct.Struct("!xI").unpack_from
+_ESCAPE = re.compile(rb"\\(.)")
+_ESCAPED = {b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t", b"v": b"\v"}
 
 
 class Position(NamedTuple):
@@ -44,21 +47,21 @@ def parse_lsn(text: str) -> int:
     return int(high, 16) << 32 | int(low, 16)
 
 
-def _float(text: str) -> float | str:
+def _float(text: bytes) -> float | str:
     number = float(text)
-    return number if math.isfinite(number) else text
+    return number if math.isfinite(number) else text.decode()
 
 
-def _json(text: str) -> Any:
+def _json(text: bytes) -> Any:
     try:
-        return json_codec.loads(text.encode())
+        return json_codec.loads(text)
     except PermanentError:  # PostgreSQL takes more than we do, such as 1e999
-        return text
+        return text.decode()
 
 
 # By the OID of the type. All other types stay text.
-_READERS: dict[int, Callable[[str], Any]] = {
-    16: "t".__eq__,
+_READERS: dict[int, Callable[[bytes], Any]] = {
+    16: b"t".__eq__,
     20: int,
     21: int,
     23: int,
@@ -78,7 +81,7 @@ class Column(NamedTuple):
 class Table:
     """A published table, with the columns that it had at the time of a change."""
 
-    __slots__ = ("columns", "key", "name", "readers", "schema", "source")
+    __slots__ = ("as_text", "as_values", "columns", "key", "name", "schema", "source")
 
     def __init__(self, source: str, schema: str, name: str, columns: Iterable[Column]) -> None:
         described = list(columns)
@@ -89,14 +92,8 @@ class Table:
         self.columns = tuple(column.name for column in described)
         # The replica identity, which is every column under REPLICA IDENTITY FULL.
         self.key = tuple(column.name for column in described if column.is_key)
-        self.readers = [(each.name, _READERS[each.type_oid]) for each in described if each.type_oid in _READERS]
-
-    def typed(self, row: dict[str, Any]) -> dict[str, Any]:
-        """Turns a row's booleans, numbers and JSON from text into values, in place."""
-        for name, read in self.readers:
-            if (text := row.get(name)) is not None:
-                row[name] = read(text)
-        return row
+        self.as_text: _Fields = [(column.name, bytes.decode) for column in described]
+        self.as_values: _Fields = [(column.name, _READERS.get(column.type_oid, bytes.decode)) for column in described]
 
 
 class Change(Json):
@@ -114,15 +111,15 @@ class Change(Json):
 
     def old(self) -> Row | None:
         """The row before a delete or an update, or its key. An update that keeps its key may have neither."""
-        if self.operation not in ("update", "delete") or self.content[_FIRST_TUPLE] == _NEW:
-            return None
-        row = self._tuple_at(_FIRST_TUPLE)[0]
-        return {name: row[name] for name in self.table.key} if self.content[_FIRST_TUPLE] == _KEY else row
+        return self._old(self.table.as_text)
+
+    def before(self) -> dict[str, Any] | None:
+        """`old` as JSON values."""
+        return self._old(self.table.as_values)
 
     def new(self) -> Row:
         """The row after an insert or an update. It lacks the large values that an update did not change."""
-        row, end = self._tuple_at(_FIRST_TUPLE)
-        return row if self.content[_FIRST_TUPLE] == _NEW else self._tuple_at(end)[0]
+        return self._new(self.table.as_text)
 
     def unchanged(self) -> list[str]:
         """The columns that `new` lacks."""
@@ -131,43 +128,63 @@ class Change(Json):
 
     def rows(self) -> list[Row]:
         """The rows of a copy."""
-        columns = self.table.columns
-        return [
-            dict(zip(columns, map(_unescaped, line.split("\t")) if "\\" in line else line.split("\t"), strict=False))
-            for line in self.content.decode().split("\n")[:-1]
-        ]
+        return self._rows(self.table.as_text)
+
+    def json(self) -> bytes:
+        # The values are not kept, since they are many times the size of their text. Nor is orjson's spare room.
+        if self._text is None:
+            self._text = bytes(memoryview(json_codec.dumps(self._read())))
+        return self._text
 
     def size(self) -> int:
-        return len(self.content)
+        return len(self._text or self.content)
 
     def is_slow_to_read(self) -> bool:
         return len(self.content) > _SLOW_BYTES
 
     def _read(self) -> Any:
-        if self.operation == "truncate":
+        operation, fields = self.operation, self.table.as_values
+        if operation == "insert":
+            return _tuple_at(self.content, _FIRST_TUPLE, fields)[0]
+        if operation == "update":
+            return self._new(fields)
+        return self._rows(fields) if operation == "copy" else self._old(fields)
+
+    def _old(self, fields: _Fields) -> dict[str, Any] | None:
+        if self.operation not in ("update", "delete") or self.content[_FIRST_TUPLE] == _NEW:
             return None
-        if self.operation == "copy":
-            return [self.table.typed(row) for row in self.rows()]
-        return self.table.typed((self.old() or {}) if self.operation == "delete" else self.new())
+        row = _tuple_at(self.content, _FIRST_TUPLE, fields)[0]
+        return {name: row[name] for name in self.table.key} if self.content[_FIRST_TUPLE] == _KEY else row
 
-    def _tuple_at(self, at: int) -> tuple[Row, int]:
-        content = self.content
-        row: Row = {}
-        at += 3  # the tuple's kind and its number of columns
-        for name in self.table.columns:
-            kind = content[at]
-            if kind == _TEXT:
-                start = at + 5
-                at = start + _length_at(content, at + 1)[0]
-                row[name] = content[start:at].decode()
-            else:
-                at += 1
-                if kind == _NULL:
-                    row[name] = None
-        return row, at
+    def _new(self, fields: _Fields) -> dict[str, Any]:
+        row, end = _tuple_at(self.content, _FIRST_TUPLE, fields)
+        return row if self.content[_FIRST_TUPLE] == _NEW else _tuple_at(self.content, end, fields)[0]
+
+    def _rows(self, fields: _Fields) -> list[dict[str, Any]]:
+        return [
+            {
+                name: read(cell) if _BACKSLASH not in cell else None if cell == b"\\N" else read(_unescaped(cell))
+                for (name, read), cell in zip(fields, line.split(b"\t"), strict=False)
+            }
+            for line in self.content.split(b"\n")[:-1]
+        ]
 
 
-def _unescaped(cell: str) -> str | None:
-    if cell == "\\N":
-        return None
-    return _ESCAPE.sub(lambda found: _ESCAPED.get(found[1], found[1]), cell) if "\\" in cell else cell
+def _tuple_at(content: bytes, at: int, fields: _Fields) -> tuple[dict[str, Any], int]:
+    """The row, and where it ends."""
+    row = {}
+    at += 3  # the tuple's kind and its number of columns
+    for name, read in fields:
+        kind, start = content[at], at + 5
+        if kind == _TEXT:
+            at = start + _length_at(content, at)[0]
+            row[name] = read(content[start:at])
+        else:
+            at += 1
+            if kind == _NULL:
+                row[name] = None
+    return row, at
+
+
+def _unescaped(cell: bytes) -> bytes:
+    return _ESCAPE.sub(lambda found: _ESCAPED.get(found[1], found[1]), cell)

@@ -93,7 +93,7 @@ class ChangeStream:
         change = Change(operation, table, position, content)
         meta: dict[str, object] = {"schema": table.schema, "table": table.name, "lsn": lsn, "operation_type": operation}
         if content and content[5] != _NEW:
-            meta["before"] = table.typed(change.old() or {})
+            meta["before"] = change.before()
         progress.last_submitted = position
         progress.watermark.submit(
             position, change, table.name, f"{lsn}-{number}", meta, self._committed_at, len(content)
