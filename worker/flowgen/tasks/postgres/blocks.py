@@ -20,7 +20,7 @@ from flowgen.tasks.postgres.types import DATED
 # The text of each column that a row has. None is NULL.
 Row = dict[str, str | None]
 
-_NO_HEADER = pyarrow.csv.WriteOptions(include_header=False)
+_NO_HEADER = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096)
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896  # of the years 1 to 9999, whose text Arrow and the server agree on
 
 
