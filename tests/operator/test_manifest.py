@@ -142,6 +142,15 @@ def test_it_lists_the_secrets_and_variables_that_the_flow_needs(convert):
     assert "envFrom: API_KEY, HOME, REGION\n" in printed.err
 
 
+def test_a_folder_of_credentials_and_an_authority_are_secrets_too(convert):
+    login = {"credentials_path": "shop-app/", "ca_certificate_path": "shop-ca/ca.crt"}
+    printed = convert(TICK, {"postgres_query": {"name": "ask", "query": "SELECT 1", **login}})
+
+    [flow] = yaml.safe_load_all(printed.out)
+    assert flow["spec"]["credentials"] == [{"secret": "shop-app"}, {"secret": "shop-ca"}]
+    assert "kubectl create secret generic shop-app --from-file=shop-app\n" in printed.err
+
+
 @pytest.mark.parametrize(
     ("task", "resources", "cause"),
     [

@@ -34,6 +34,7 @@ _ANNOTATION_BYTES = 240_000
 _ENTRY_NAME = re.compile(r"(?!\.\.)[-._a-zA-Z0-9]{1,253}")
 _SCALARS: dict[str, type] = {"integer": int, "number": float, "boolean": bool}
 # A Secret mounted on one of these would hide what the worker itself needs.
+_IN_SECRETS = ("credentials_path", "ca_certificate_path")
 _SYSTEM_FOLDERS = {"/", "/etc", "/etc/flowgen", "/opt", "/usr", "/var", "/run", "/tmp"}
 
 
@@ -51,7 +52,7 @@ def ship(flow: LoadedFlow, resources: Path | None) -> Shipment:
     if sources := _add_config_maps(shipment, name, named | _other_resources(shipment, flow, resources)):
         spec["resourcesFrom"] = sources
     values = [item for task in flow.checked.tasks for item in _templated_values(task.config)]
-    paths = {value for field_name, value in values if field_name == "credentials_path" and value}
+    paths = {value for field_name, value in values if field_name in _IN_SECRETS and value}
     if credentials := _credentials(shipment, name, sorted(paths)):
         spec["credentials"] = credentials
     texts = templates.sources_in([*(value for _, value in values), *named.values()])
@@ -200,15 +201,16 @@ def _templated_values(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _credentials(shipment: Shipment, flow_name: str, paths: Iterable[str]) -> list[dict[str, str]]:
-    """One Secret for each folder that holds credentials files."""
+    """One Secret for each folder that holds credentials files. A path that ends with a slash is such a folder."""
     folders: dict[PurePosixPath, list[str]] = {}
     for written in paths:
         path = PurePosixPath(CREDENTIALS_DIRECTORY, written)
         unplaceable = "{{" in written or written.startswith("~") or ".." in path.parts
-        if unplaceable or str(path.parent) in _SYSTEM_FOLDERS or not _ENTRY_NAME.fullmatch(path.name):
+        folder, file = (path, "") if written.endswith("/") else (path.parent, path.name)
+        if unplaceable or str(folder) in _SYSTEM_FOLDERS or not _ENTRY_NAME.fullmatch(path.name):
             shipment.notes.append(f"Mount the file {written} yourself, or use a credentials_path like api/login.json.")
         else:
-            folders.setdefault(path.parent, []).append(path.name)
+            folders.setdefault(folder, []).append(file)
     sources = []
     taken: set[str] = set()
     for folder, files in folders.items():
