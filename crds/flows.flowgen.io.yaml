@@ -2691,6 +2691,7 @@ spec:
                               enum:
                               - upsert
                               - delete
+                              - mirror
                               description: What to do by primary key; unset, it appends.
                             any_order:
                               type: boolean
@@ -2699,7 +2700,7 @@ spec:
                           - name
                           - credentials_path
                           - table
-                          description: Appends, upserts or deletes rows in a PostgreSQL table.
+                          description: Appends, upserts, deletes or mirrors rows in a PostgreSQL table.
                         object_store:
                           type: object
                           properties:

@@ -14,9 +14,11 @@ import uvloop
 from soak.faults import ROUND_SECONDS
 from soak.jetstream import JetStream
 from soak.kafka import Kafka
+from soak.postgres import soak_mirror
 from soak.run import soak
 
 BROKERS = {"jetstream": JetStream, "kafka": Kafka}
+RUNS = [*BROKERS, "postgres"]
 
 
 def positive(text):
@@ -25,13 +27,19 @@ def positive(text):
     return int(text)
 
 
+def report_of(name, folder, messages, rounds, seed):
+    if name == "postgres":
+        return uvloop.run(soak_mirror(folder, messages, rounds * ROUND_SECONDS, rounds, seed))
+    with BROKERS[name].cluster_type(folder) as cluster:
+        return uvloop.run(soak(BROKERS[name](cluster), folder, messages, rounds, seed))
+
+
 def passes(name, options):
     folder = Path(tempfile.mkdtemp(prefix=f"flowgen-soak-{name}-"))
     print(f"Soaking {name} with seed {options.seed} in {folder}", file=sys.stderr)
     passed = False
     try:
-        with BROKERS[name].cluster_type(folder) as cluster:
-            report = uvloop.run(soak(BROKERS[name](cluster), folder, options.messages, options.rounds, options.seed))
+        report = report_of(name, folder, options.messages, options.rounds, options.seed)
         print(report.markdown(), flush=True)
         passed = not report.failures()
     except Exception:
@@ -46,19 +54,21 @@ def passes(name, options):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m soak", description=__doc__)
-    parser.add_argument("brokers", nargs="*", help=f"of {', '.join(BROKERS)}; by default both")
-    parser.add_argument("--messages", type=positive, default=1_000_000, help="for each broker")
+    parser.add_argument("runs", nargs="*", help=f"of {', '.join(RUNS)}; by default all")
+    parser.add_argument(
+        "--messages", type=positive, default=1_000_000, help="for each broker, and changes for postgres"
+    )
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="decides the faults and their times")
     parser.add_argument("--rounds", type=positive, default=6, help=f"each takes {ROUND_SECONDS} s and has every fault")
     options = parser.parse_args()
-    if unknown := set(options.brokers) - BROKERS.keys():
-        parser.error(f"there is no broker {', '.join(unknown)}")
+    if unknown := set(options.runs) - set(RUNS):
+        parser.error(f"there is no run {', '.join(unknown)}")
     # The servers have sessions of their own, so they end only if this process unwinds.
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore it
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        results = [passes(name, options) for name in options.brokers or BROKERS]
+        results = [passes(name, options) for name in options.runs or RUNS]
     except KeyboardInterrupt:
         return 130
     return 0 if all(results) else 1

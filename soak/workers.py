@@ -45,7 +45,11 @@ class Worker(Process):
             return True
 
     def note_memory(self):
-        # A process that has just exited has no such line.
-        with suppress(OSError, IndexError):
-            kibibytes = Path(f"/proc/{self.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-            self.peak_megabytes = max(self.peak_megabytes, int(kibibytes) * 1024 / 1e6)
+        self.peak_megabytes = max(self.peak_megabytes, peak_megabytes(self.pid))
+
+
+def peak_megabytes(pid):
+    # A process that has just exited has no such line.
+    with suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return 0

@@ -39,6 +39,8 @@ _UNPRIVILEGED = ["setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear
 class PostgresServer:
     """Use it with `with`. Keyword arguments are settings, which then cannot be changed by ALTER SYSTEM."""
 
+    launcher = ()  # a command that runs the server
+
     def __init__(self, **settings):
         self.port = free_port()
         self._program = require("postgres", PACKAGES)
@@ -57,7 +59,7 @@ class PostgresServer:
                 cwd=self.folder,
             )
             flags = [f"--{name}={value}" for name, value in self._settings.items()]
-            command = [*_UNPRIVILEGED, self._program, "-D", self.data, *flags]
+            command = [*self.launcher, *_UNPRIVILEGED, self._program, "-D", self.data, *flags]
             self.process = Process(command, self.folder / "postgres.log", ready=self._is_ready, cwd=self.folder)
             self.start()
             self._cleanup = on_error.pop_all()

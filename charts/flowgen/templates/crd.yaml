@@ -2697,6 +2697,7 @@ spec:
                               enum:
                               - upsert
                               - delete
+                              - mirror
                               description: What to do by primary key; unset, it appends.
                             any_order:
                               type: boolean
@@ -2705,7 +2706,7 @@ spec:
                           - name
                           - credentials_path
                           - table
-                          description: Appends, upserts or deletes rows in a PostgreSQL table.
+                          description: Appends, upserts, deletes or mirrors rows in a PostgreSQL table.
                         object_store:
                           type: object
                           properties:

@@ -184,6 +184,10 @@ class Inlet(Protocol):
         """Of those, the ones that still wait for the first task."""
 
     @property
+    def rewinds(self) -> bool:
+        """Whether a task below `needs_order`. After a failure, a stream then delivers again from there, in order."""
+
+    @property
     def cursors(self) -> Cursors:
         """`await inlet.cursors.open(name)` gives a `Cursor`."""
 

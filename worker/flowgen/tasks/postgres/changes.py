@@ -81,7 +81,7 @@ class Column(NamedTuple):
 class Table:
     """A published table, with the columns that it had at the time of a change."""
 
-    __slots__ = ("as_text", "as_values", "columns", "key", "name", "schema", "source")
+    __slots__ = ("as_text", "as_values", "columns", "key", "name", "schema", "source", "types")
 
     def __init__(self, source: str, schema: str, name: str, columns: Iterable[Column]) -> None:
         described = list(columns)
@@ -90,6 +90,7 @@ class Table:
         self.schema = schema
         self.name = name
         self.columns = tuple(column.name for column in described)
+        self.types = tuple(column.type_oid for column in described)
         # The replica identity, which is every column under REPLICA IDENTITY FULL.
         self.key = tuple(column.name for column in described if column.is_key)
         self.as_text: _Fields = [(column.name, bytes.decode) for column in described]

@@ -10,6 +10,7 @@ from flowgen.api import (
     Finding,
     PermanentError,
     ProcessorConfig,
+    SourceConfig,
     Templated,
     TextOrResource,
     check_order,
@@ -32,7 +33,7 @@ class PostgresProcessorConfig(PostgresLogin, ProcessorConfig):
     query_timeout: Annotated[Duration, POSITIVE] = option("2m", "How long a write or a batch of rows may take.")
 
     def slots(self) -> int:
-        return self.max_in_flight or self.max_connections
+        return 1 if self.needs_order() else self.max_in_flight or self.max_connections
 
 
 class PostgresQueryConfig(PostgresProcessorConfig):
@@ -76,18 +77,23 @@ class PostgresQueryConfig(PostgresProcessorConfig):
 
 
 class PostgresWriteConfig(PostgresProcessorConfig):
-    """Appends, upserts or deletes rows in a PostgreSQL table.
+    """Appends, upserts, deletes or mirrors rows in a PostgreSQL table.
 
     The data is an object, an array of objects, Arrow, Avro or a buffer's batch. Each event is one transaction, and the
-    output is `{table, rows_written}`. See [PostgreSQL](../postgres.md).
+    output is `{table, rows_written}`. See [PostgreSQL](../postgres.md) and [mirroring](../postgres-mirror.md).
     """
 
     table: Templated = required("`name` or `schema.name`, in its exact case and without quotes.", min_length=1)
-    change_type: Literal["upsert", "delete"] | None = option(None, "What to do by primary key; unset, it appends.")
+    change_type: Literal["upsert", "delete", "mirror"] | None = option(
+        None, "What to do by primary key; unset, it appends."
+    )
     any_order: bool = option(False, "Says that the order of these changes does not matter, so lint does not warn.")
 
     def may_split(self) -> bool:
         return False
+
+    def needs_order(self) -> bool:
+        return self.change_type == "mirror"
 
     def check(self, checking: Checking) -> Iterator[Finding]:
         if "{{" not in self.table:
@@ -97,3 +103,6 @@ class PostgresWriteConfig(PostgresProcessorConfig):
                 yield Finding(str(error).removeprefix("table: "), ("table",))
         if self.change_type == "upsert" and not self.any_order:
             yield from check_order((*checking.upstream, self), "upsert", "row", "change_type")
+        for task in checking.upstream if self.needs_order() else ():
+            if isinstance(task, SourceConfig) and not isinstance(task, PostgresCdcConfig):
+                yield Finding(f"a mirror takes only the events of postgres_cdc, not of '{task.name}'", ("change_type",))

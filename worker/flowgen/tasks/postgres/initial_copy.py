@@ -54,7 +54,8 @@ class Copy:
         progress = self._progress
         # A message that is delivered again must not land after one that replaces it, so each step waits for the last.
         await self._until_all_are_acked()
-        repeated = [table for table in tables if progress.has_emitted(table)]
+        # A mirror may hold the rows of a slot that is gone, and would hear nothing of a table that is now empty.
+        repeated = [table for table in tables if progress.inlet.rewinds or progress.has_emitted(table)]
         await progress.note_copies(tables, are_done=False)
         for table in repeated:
             await self._submit("truncate", self._described(table))

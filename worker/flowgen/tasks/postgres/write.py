@@ -8,6 +8,7 @@ from flowgen.api import Event, Json, Payload, PermanentError, Processor, TaskCon
 from flowgen.tasks.postgres.blocks import blocks_of
 from flowgen.tasks.postgres.config import PostgresWriteConfig
 from flowgen.tasks.postgres.connecting import explain, is_outage
+from flowgen.tasks.postgres.mirror import mirror
 from flowgen.tasks.postgres.pool import Pool, Session
 from flowgen.tasks.postgres.privileges import missing_grant
 from flowgen.tasks.postgres.sql_text import TableName
@@ -40,6 +41,8 @@ class PostgresWrite(Processor[PostgresWriteConfig]):
 
     async def process(self, event: Event) -> Event:
         assert self._pool is not None
+        if self.config.change_type == "mirror":
+            return self.output(event, Json(await mirror(event, self._name, self.context, self._pool)))
         name = self._name.parts(event)
         async with self._pool.session() as session:
             with session.deadline():
