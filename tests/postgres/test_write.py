@@ -177,9 +177,10 @@ async def test_a_table_may_be_altered_while_the_flow_runs(db, change_type):
     assert db.sql("TABLE stock") == [("a",)]
 
 
-async def test_a_write_that_waits_for_an_alteration_uses_the_new_type(db):
+@pytest.mark.parametrize("change_type", [None, "upsert"])
+async def test_a_write_that_waits_for_an_alteration_uses_the_new_type(db, change_type):
     db.sql("CREATE TABLE stock (id int PRIMARY KEY, price numeric(5, 1))")
-    async with writing(db, change_type="upsert") as send:
+    async with writing(db, change_type=change_type) as send:
         with db.connect(autocommit=False) as altering:
             altering.execute("ALTER TABLE stock ALTER price TYPE numeric(7, 3)")
             sent = asyncio.ensure_future(send({"id": 1, "price": 1.234}))

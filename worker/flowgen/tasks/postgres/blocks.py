@@ -30,6 +30,7 @@ class Block(NamedTuple):
     columns: tuple[str, ...]
     rows: "list[Row] | pyarrow.RecordBatch"
     first: int | None  # the number of its first row in the event, from 0, if they still stand in that order
+    text: bytes | memoryview | None = None  # its `csv`, if that has been made
 
     def csv(self) -> bytes | memoryview:
         if isinstance(self.rows, list):

@@ -5,7 +5,6 @@ import functools
 import psycopg
 
 from flowgen.api import Event, Json, Payload, PermanentError, Processor, TaskContext
-from flowgen.tasks.postgres.blocks import blocks_of
 from flowgen.tasks.postgres.config import PostgresWriteConfig
 from flowgen.tasks.postgres.connecting import explain, is_outage
 from flowgen.tasks.postgres.mirror import mirror
@@ -82,9 +81,14 @@ class PostgresWrite(Processor[PostgresWriteConfig]):
                 f"ALTER TABLE {table.name} ADD PRIMARY KEY (...)"
             )
         writing = Writing(session, table, payload.is_slow_to_read() or payload.size() > _LARGE_BYTES)
-        if not (blocks := await writing.compute(lambda: blocks_of(payload, table, change_type))):
+        if not (blocks := await writing.blocks_of(payload, change_type)):
             return 0
-        await session.connection.execute("BEGIN")
+        # One COPY straight into the table is a transaction by itself, and reads its text as the columns then are.
+        is_one_statement = len(blocks) == 1 and not (change_type or table.refuses_copy)
+        if not is_one_statement:
+            await session.connection.execute("BEGIN")
+        elif not await table.is_current(session):
+            raise _Altered
         try:
             if change_type == "upsert":
                 count = await writing.upsert(blocks, self.config.any_order)
@@ -93,8 +97,9 @@ class PostgresWrite(Processor[PostgresWriteConfig]):
         except (psycopg.DataError, psycopg.IntegrityError) as error:
             place = await writing.compute(functools.partial(writing.place_of, error))
             raise PermanentError(f"{', '.join(filter(None, [table.name, place]))}: {explain(error)}") from None
-        # The write has locked the table, so it cannot be altered between this check and the commit.
-        if not await table.is_current(session):
-            raise _Altered
-        await session.connection.execute("COMMIT")
+        if not is_one_statement:
+            # The write has locked the table, so it cannot be altered between this check and the commit.
+            if not await table.is_current(session):
+                raise _Altered
+            await session.connection.execute("COMMIT")
         return count

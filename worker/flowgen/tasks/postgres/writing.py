@@ -1,4 +1,4 @@
-"""The statements that append, upsert and delete blocks of rows, inside a transaction."""
+"""The statements that append, upsert and delete blocks of rows. The caller sees to the transaction."""
 
 import asyncio
 import re
@@ -7,7 +7,8 @@ from typing import TypeVar
 
 import psycopg
 
-from flowgen.tasks.postgres.blocks import Block, merged
+from flowgen.api import Payload
+from flowgen.tasks.postgres.blocks import Block, blocks_of, merged
 from flowgen.tasks.postgres.pool import Session
 from flowgen.tasks.postgres.sql_text import quoted
 from flowgen.tasks.postgres.tables import Table
@@ -23,7 +24,7 @@ def _listed(names: Iterable[str], prefix: str = "") -> str:
 
 
 class Writing:
-    """One attempt at one event. Each method gives the number of rows written."""
+    """One attempt at one event. Each way to write gives the number of rows written."""
 
     def __init__(self, session: Session, table: Table, is_large: bool) -> None:
         self._session = session
@@ -40,13 +41,22 @@ class Writing:
     async def compute(self, work: Callable[[], Made]) -> Made:
         return await asyncio.to_thread(work) if self._is_large else work()
 
+    async def blocks_of(self, payload: Payload, change_type: str | None) -> list[Block]:
+        """Also makes the text of a lone block, which saves a second trip to a thread."""
+
+        def work() -> list[Block]:
+            blocks = blocks_of(payload, self._table, change_type)
+            return [blocks[0]._replace(text=blocks[0].csv())] if len(blocks) == 1 else blocks
+
+        return await self.compute(work)
+
     def place_of(self, error: psycopg.Error) -> str:
         """The column and row that an error is about, as far as the server says."""
         if (block := self._copying) is None or not (found := _LINE.search(error.diag.context or "")):
             return ""
         places = [f"column '{found[2]}'"] if found[2] else []
         # The server counts the line breaks in a value as lines.
-        if block.first is not None and bytes(block.csv()).count(b"\n") == len(block.rows):
+        if block.first is not None and bytes(block.text or block.csv()).count(b"\n") == len(block.rows):
             places.append(f"row {block.first + int(found[1])}")
         return ", ".join(places)
 
@@ -123,7 +133,7 @@ class Writing:
         return f"(SELECT * FROM {_STAGE} LIMIT {count}) AS staged"
 
     async def _copy(self, target: str, block: Block) -> int:
-        text = await self.compute(block.csv)
+        text = block.text or await self.compute(block.csv)
         self._copying = block
         cursor = self._session.connection.cursor()
         async with cursor.copy(f"COPY {target} ({_listed(block.columns)}) FROM STDIN (FORMAT csv)") as copy:
