@@ -6,6 +6,7 @@ import pytest
 
 from flowgen.api import Arrow, Bytes
 from tests.support.flows import Failed, eventually
+from tests.support.memory_broker import Broker, reading
 
 STOCK = "CREATE TABLE stock (sku text PRIMARY KEY, name text NOT NULL, count int DEFAULT 7, note text)"
 
@@ -228,3 +229,26 @@ async def test_a_buffers_batch_is_one_transaction_and_a_bad_message_fails_alone(
         assert db.sql("SELECT count(DISTINCT xmin::text), sum(count) FROM stock") == [(1, 8)]
         bad = await flow["in"].send({"sku": "c"})
         assert bad.failure.permanent and bad.failure.alone
+
+
+async def test_a_bad_row_in_a_batch_becomes_a_dead_letter_and_the_rest_are_written_once(db):
+    db.sql("CREATE TABLE stock (n int)")
+    (broker := Broker()).publish(*({"n": n} for n in (1, "two", 3, 4)))
+    buffer = {"buffer": {"name": "batch", "size": 4, "timeout": "50ms"}}
+    write = {"postgres_write": {"name": "save", **db.fields, "table": "stock"}}
+    async with reading(broker, buffer, write, dead_letter={"after": 1}, credentials=db.folder) as flow:
+        await eventually(broker.is_done)
+        assert [letter["data"] for letter in flow["letters"].data] == [{"n": "two"}]
+    assert db.sql("TABLE stock ORDER BY n") == [(1,), (3,), (4,)]
+
+
+async def test_a_write_that_outlasts_ack_timeout_is_not_lost(db):
+    db.sql("CREATE TABLE stock (n int PRIMARY KEY)")
+    write = {"postgres_write": {"name": "save", **db.fields, "table": "stock", "change_type": "upsert"}}
+    async with reading(broker := Broker(), write, source={"ack_timeout": "300ms"}, credentials=db.folder):
+        with db.connect(autocommit=False) as locking:
+            locking.execute("LOCK stock")
+            broker.publish({"n": 1})
+            await eventually(lambda: broker.deliveries[0] > 1)
+        await eventually(broker.is_done)
+    assert db.sql("TABLE stock") == [(1,)]

@@ -1,5 +1,6 @@
 """An event's data as blocks of rows for COPY. These functions block, so call them on a thread for a large event."""
 
+import io
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from flowgen.tasks.postgres.types import DATED
 # The text of each column that a row has. None is NULL.
 Row = dict[str, str | None]
 
-_NO_HEADER = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096)
+_NO_HEADER = pyarrow.csv.WriteOptions(include_header=False, batch_size=16_384)
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896  # of the years 1 to 9999, whose text Arrow and the server agree on
 
 
@@ -36,9 +37,9 @@ class Block(NamedTuple):
         if isinstance(self.rows, list):
             lines = (",".join([_field(row.get(name)) for name in self.columns]) for row in self.rows)
             return ("\n".join(lines) + "\n").encode()
-        text = pyarrow.BufferOutputStream()
+        text = io.BytesIO()
         pyarrow.csv.write_csv(self.rows, text, _NO_HEADER)
-        return memoryview(text.getvalue()).cast("B")
+        return text.getbuffer()
 
     def texts(self) -> list[Row]:
         if isinstance(self.rows, list):
