@@ -233,6 +233,18 @@ async def test_a_table_whose_changes_were_not_all_published_is_copied_again(db, 
         assert await until_seen(flow, 2) == [("truncate", None), ("copy", rows(1))]
 
 
+async def test_a_renamed_table_is_copied_under_each_name(db):
+    async with copying(db) as flow:
+        await until_copied(db)
+        db.sql("ALTER TABLE orders RENAME TO sales")
+        await until_seen(flow, 3)
+        db.sql("DELETE FROM sales WHERE id = 5")
+        await until_seen(flow, 4)
+        db.sql("ALTER TABLE sales RENAME TO orders")
+        assert (await until_seen(flow, 6))[4:] == [("truncate", None), ("copy", rows(1, 2, 3, 4))]
+        assert [event.subject for event in flow["sink"].events] == ["orders", *["sales"] * 3, "orders", "orders"]
+
+
 async def test_a_schema_that_left_the_publication_and_came_back_is_copied_again(db):
     db.sql("ALTER PUBLICATION pub SET TABLES IN SCHEMA public")
     async with copying(db):

@@ -1,5 +1,7 @@
 import asyncio
 import json
+import os
+import signal
 
 import pytest
 
@@ -115,6 +117,25 @@ async def test_a_slot_that_cannot_be_read_makes_the_flow_unhealthy_and_has_no_la
         watched.look(1)
         assert watched.health.verdict.reason == "Stalled" and "is missing" in watched.health.verdict.message
         assert flow["changes"].lag_bytes is None
+
+
+async def test_lag_with_a_stream_that_stands_still_makes_the_flow_unhealthy(db, monkeypatch):
+    monkeypatch.setattr(stalls, "_SECONDS_OF_SILENCE", 0)
+    async with capturing(db) as flow:
+        watched, sender = flow.worker.watched["test"], reader_of_slot(db)
+
+        def reason():
+            watched.look(600)
+            return watched.health.verdict and watched.health.verdict.reason
+
+        os.kill(sender, signal.SIGSTOP)
+        try:
+            db.sql("INSERT INTO orders VALUES (1)")
+            assert await eventually(reason) == "Stalled" and flow["changes"].lag_bytes > 0
+        finally:
+            os.kill(sender, signal.SIGCONT)
+        await until_seen(flow, 1)
+        await eventually(lambda: reason() is None)
 
 
 async def test_a_slot_that_the_old_leader_still_holds_is_read_once_it_is_free(db, monkeypatch):

@@ -19,6 +19,7 @@ from flowgen.tasks.postgres.slots import Blocked
 
 _SET_UP = "SetUpMistake"
 _TABLE_MISTAKE = "TableMistake"
+_TOO_NEW = "PublicationTooNew"
 _AT_RISK = "SlotAtRisk"
 _WAITING = "WaitingForTransactions"
 _SECONDS_BETWEEN_SAVES = 1.0
@@ -67,6 +68,8 @@ class PostgresCdc(Source[PostgresCdcConfig]):
                     await self._read(inlet, cursor)
                 except Blocked as blocked:
                     self._report(blocked, cursor)
+                    if blocked.reason == _TOO_NEW:  # it never passes, and each new look would hide it for a moment
+                        await asyncio.Future()
                 await asyncio.sleep(min(self.config.status_interval, _SECONDS_BETWEEN_LOOKS_WHILE_BLOCKED))
         except psycopg.Error as error:
             raise explain(error) from None
@@ -200,7 +203,7 @@ class PostgresCdc(Source[PostgresCdcConfig]):
         except psycopg.errors.UndefinedObject as error:
             # The server reads the publication as it was at the time of each change.
             trouble = f"The slot has changes from before the publication was created: {error.diag.message_primary}."
-            raise Blocked("PublicationTooNew", trouble, needs_reset=True) from None
+            raise Blocked(_TOO_NEW, trouble, needs_reset=True) from None
 
     async def _copy(self, stream: ChangeStream, progress: Progress) -> bool:
         """Returns false if it needs another snapshot at once."""

@@ -18,7 +18,10 @@ _BYTES_IN_A_BATCH = 4 * 2**20
 _BYTES_IN_FLOW = 16 * 2**20
 
 # Row security must fail the copy and not filter it, since the stream ignores it.
-_SETTINGS = "SET row_security = off; SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0"
+_SETTINGS = """
+SELECT set_config(name, '0', false) FROM pg_settings
+WHERE name IN ('row_security', 'statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout')
+"""
 # pg_class is read in the snapshot, and the functions see the present.
 _IS_UNCHANGED = """
 SELECT to_regclass({0})::oid = {1}::oid AND NOT EXISTS (

@@ -86,15 +86,15 @@ class ChangeStream:
         position = tuple.__new__(Position, (self._commit, STREAMING, number))  # half the cost of Position(...)
         if position <= progress.read:
             return
-        progress.read = position
         if progress.followed is not None and oid not in progress.followed:
+            progress.read = position
             return  # the table's copy is yet to come, and will hold this
         table, lsn = self._tables[oid], self._commit_text
         change = Change(operation, table, position, content)
         meta: dict[str, object] = {"schema": table.schema, "table": table.name, "lsn": lsn, "operation_type": operation}
         if content and content[5] != _NEW:
             meta["before"] = change.before()
-        progress.last_submitted = position
+        progress.read = progress.last_submitted = position
         progress.watermark.submit(
             position, change, table.name, f"{lsn}-{number}", meta, self._committed_at, len(content)
         )

@@ -78,9 +78,12 @@ class Progress:
         """Whether the flow may already have rows of it, under this name or another."""
         return table.sql_name in (self._stored.tables or ()) or table.oid.to_bytes(4) in (self.followed or ())
 
-    async def note_copies(self, tables: Iterable[Published], are_done: bool) -> None:
+    async def note_copies(self, tables: list[Published], are_done: bool) -> None:
         """Call it while nothing is in the flow."""
         assert self._stored.tables is not None
+        oids = {table.oid for table in tables}
+        old_names = [name for name, edition in self._stored.tables.items() if edition and edition[0] in oids]
+        self._stored.tables |= dict.fromkeys(old_names)
         self._stored.tables |= {table.sql_name: table.edition if are_done else None for table in tables}
         self._note_tables()
         self.move_cursor()
