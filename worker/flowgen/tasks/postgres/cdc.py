@@ -211,7 +211,8 @@ class PostgresCdc(Source[PostgresCdcConfig]):
         try:
             with self._creating_a_slot():
                 lsn = await initial_copy.take_snapshot(snapshot)
-            if not (tables := progress.uncopied(await published_tables(snapshot, self.config.publication) or [])):
+            published = await published_tables(snapshot, self.config.publication, with_columns=True)
+            if not (tables := progress.uncopied(published or [])):
                 return True
             await stream.follow(until=lsn)
             self._is_copying = True

@@ -9,19 +9,22 @@ from flowgen.tasks.postgres.connecting import Connection
 
 _MISTAKES_SHOWN = 5
 
-# `to_jsonb` reads the columns that came with PostgreSQL 15, and gives null before it.
+# `to_jsonb` reads the columns that came with PostgreSQL 15, and gives null before it. pg_depend knows both
+# the tables and the schemas that a publication names.
 _TABLES = """
+WITH t AS MATERIALIZED (SELECT *, to_jsonb(listed) AS whole FROM pg_publication_tables listed WHERE pubname = {0}),
+entries AS MATERIALIZED (
+    SELECT jsonb_object_agg(named.refobjid, named.objid) AS by_object
+    FROM pg_publication p JOIN pg_depend entry ON (entry.refclassid, entry.refobjid) = (p.tableoid, p.oid),
+    LATERAL (SELECT * FROM pg_depend WHERE (classid, objid) = (entry.classid, entry.objid) OFFSET 0) named
+    WHERE p.pubname = {0}
+)
 SELECT c.oid, t.schemaname, t.tablename, format('%I.%I', t.schemaname, t.tablename), c.relkind = 'p',
     coalesce((
-        SELECT max(entry.objid) FROM (
-            SELECT 'pg_class'::regclass, c.oid UNION ALL SELECT 'pg_namespace'::regclass, c.relnamespace
-            UNION ALL SELECT 'pg_class'::regclass, pg_partition_ancestors(c.oid)
-        ) named (refclassid, refobjid) JOIN pg_depend entry USING (refclassid, refobjid)
-        WHERE p.oid IN (
-            SELECT refobjid FROM pg_depend d WHERE (d.classid, d.objid) = (entry.classid, entry.objid) OFFSET 0
-        )
+        SELECT max(((SELECT by_object FROM entries) ->> named::text)::oid)
+        FROM unnest(ARRAY[c.oid, c.relnamespace] || ARRAY(SELECT pg_partition_ancestors(c.oid)::oid)) named
     ), p.oid),
-    to_jsonb(t) ->> 'rowfilter', published.columns,
+    t.whole ->> 'rowfilter', published.columns,
     CASE
         WHEN NOT has_schema_privilege(c.relnamespace, 'USAGE') THEN format(
             'GRANT USAGE ON SCHEMA %I TO %I; GRANT SELECT ON %I.%I TO %2$I', t.schemaname, current_user,
@@ -36,7 +39,7 @@ SELECT c.oid, t.schemaname, t.tablename, format('%I.%I', t.schemaname, t.tablena
             AND leaf.relreplident <> 'f' AND pg_get_replica_identity_index(leaf.oid) IS NULL
     )
 FROM pg_publication p
-JOIN pg_publication_tables t USING (pubname)
+JOIN t USING (pubname)
 JOIN pg_namespace n ON n.nspname = t.schemaname
 JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename,
 LATERAL (
@@ -49,13 +52,12 @@ LATERAL (
         ), c.relreplident = 'f' OR EXISTS (
             SELECT FROM pg_index i WHERE i.indrelid = c.oid AND a.attnum = ANY(i.indkey[:i.indnkeyatts - 1])
                 AND CASE c.relreplident WHEN 'd' THEN i.indisprimary ELSE i.indisreplident END
-        )) ORDER BY a.attnum) AS columns
+        )) ORDER BY a.attnum) FILTER (WHERE {1}) AS columns
     FROM pg_attribute a
     WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
-        AND coalesce(to_jsonb(t) -> 'attnames' ? a.attname, true)
+        AND coalesce(t.whole -> 'attnames' ? a.attname, true)
         AND (a.attgenerated = '' OR current_setting('server_version_num')::int >= 180000)
 ) published
-WHERE p.pubname = {}
 ORDER BY 2, 3
 """
 _SERVER = """
@@ -96,12 +98,14 @@ async def ask(connection: Connection, statement: str, *values: object) -> list[t
     return await cursor.fetchall()
 
 
-async def published_tables(connection: Connection, publication: str) -> list[Published] | None:
+async def published_tables(
+    connection: Connection, publication: str, with_columns: bool = False
+) -> list[Published] | None:
     """None while one of them is being altered. To wait for its lock could deadlock the transaction that has it."""
     try:
         async with connection.transaction(force_rollback=True):
             await connection.execute("SET LOCAL lock_timeout = '100ms'; SET LOCAL jit = off")
-            tables = [Published(*row) for row in await ask(connection, _TABLES, publication)]
+            tables = [Published(*row) for row in await ask(connection, _TABLES, publication, with_columns)]
     except (errors.LockNotAvailable, errors.UndefinedTable, errors.InternalError_):  # the last two if it was dropped
         return None
     return [table._replace(columns=[Column(*column) for column in table.columns or ()]) for table in tables]
