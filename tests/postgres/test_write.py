@@ -252,3 +252,11 @@ async def test_a_write_that_outlasts_ack_timeout_is_not_lost(db):
             await eventually(lambda: broker.deliveries[0] > 1)
         await eventually(broker.is_done)
     assert db.sql("TABLE stock") == [(1,)]
+
+
+async def test_a_large_arrow_batch_with_uneven_rows_is_written_whole_and_in_order(db):
+    db.sql("CREATE TABLE stock (turn serial, n int, note text)")
+    rows = [{"n": n, "note": "x" * (3_000_000 if n == 500 else 100)} for n in range(5000)]
+    async with writing(db) as send:
+        await send(arrow(rows))
+    assert db.sql("SELECT n, length(note) FROM stock ORDER BY turn") == [(row["n"], len(row["note"])) for row in rows]
