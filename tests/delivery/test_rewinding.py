@@ -87,6 +87,25 @@ async def test_a_failed_condition_holds_back_the_later_messages():
         assert (stored, broker.position) == ([0, 1, 2], 3)
 
 
+async def test_a_failure_stops_later_messages_while_another_branch_still_holds_its_own():
+    broker, is_open, failures = Broker(), asyncio.Event(), iter(range(1))
+
+    async def trouble(task, numbers):
+        if task == "beside":
+            await is_open.wait()
+        elif (task, numbers) == ("step", [1]) and next(failures, None) is not None:
+            raise PermanentError("not now")
+
+    step = {"step": {"name": "step", "max_in_flight": 1}}
+    beside = {"sibling": {"name": "beside", "depends_on": ["source"]}}
+    async with ordered(broker, step, SINK, beside, trouble=trouble) as (flow, stored):
+        broker.publish(*range(3))
+        await eventually(lambda: flow.stats("sink").received == 2)
+        is_open.set()
+        await eventually(broker.is_done)
+        assert stored == [0, 1, 2]
+
+
 async def test_a_handler_cannot_settle_a_failure_on_the_way():
     broker, failures = Broker(), iter(range(3))
 
