@@ -67,6 +67,8 @@ def test_the_resources_behind_references_are_shipped():
     [
         ({"type": "strnig"}, "not a valid JSON Schema"),
         ({"$ref": "gone.json"}, "no resource 'gone.json'"),
+        ({"properties": {"a": {"$ref": "#/$defs/gone"}}}, "refers to #/$defs/gone, which is not part of it"),
+        ({"allOf": [True], "items": {"$ref": "#/allOf/first"}}, "refers to #/allOf/first"),
         ({"$ref": "https://shop.example/order"}, "not fetched"),
         ("order.json", "is not JSON"),
     ],

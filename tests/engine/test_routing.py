@@ -46,6 +46,7 @@ async def test_otherwise_takes_what_no_sibling_took_and_order_is_kept(padding):
     ("when", "error"),
     [
         ('throw "no"', "when: no"),
+        ("event.data.gone.len() > 1", "when: event.data.gone is missing"),
         ("event.data.paid", "gave null"),
         ("[true]", "gave an array"),
         ('ctx.cache.get("a") == ()', "only the event"),

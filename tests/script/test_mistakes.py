@@ -130,8 +130,8 @@ def test_a_condition_is_checked_like_a_script(tmp_path):
 
 def scripts_in(value):
     if isinstance(value, dict):
-        if isinstance(value.get("code"), str):
-            yield value["code"]
+        if isinstance(script := value.get("script"), dict) and isinstance(script.get("code"), str):
+            yield script["code"]
         value = list(value.values())
     for inner in value if isinstance(value, list) else ():
         yield from scripts_in(inner)

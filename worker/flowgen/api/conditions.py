@@ -8,9 +8,10 @@ from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 from flowgen.events.event import Event
 from flowgen.events.payloads import Arrow, Json
+from flowgen.scripting.explaining import Explainer
 
 if TYPE_CHECKING:
-    from flowgen._rhai import Emitted
+    from flowgen._rhai import Emitted, Outcome
 
 _MAX_INLINE_INPUT = 64 * 2**10
 _LIMITS = SimpleNamespace(
@@ -42,6 +43,7 @@ class Condition:
             error.line = error.column = error.resource = None
             raise error
         self._needs_data, self._needs_meta = program.needs_data, program.needs_meta
+        self._explainer = Explainer(program)
 
     def test_at_once(self, event: Event) -> bool | None:
         """None if that would hold up the event loop, so that `test` must run on a thread."""
@@ -50,19 +52,23 @@ class Condition:
             is_slow = type(payload) is not Json and (type(payload) is Arrow or payload.is_slow_to_read())
             if is_slow or len(data := payload.json()) > _MAX_INLINE_INPUT:
                 return None
-        outcome = self.program.run_inline(data, json_codec.dumps(event.meta) if self._needs_meta else None, event)
-        return None if outcome is None else _truth(event, outcome[0], outcome[3])
+        meta = json_codec.dumps(event.meta) if self._needs_meta else None
+        outcome = self.program.run_inline(data, meta, event)
+        return None if outcome is None else self._verdict(event, outcome, data, meta)
 
     def test(self, event: Event) -> bool:
         data = event.payload.json() if self._needs_data else None
         meta = json_codec.dumps(event.meta) if self._needs_meta else None
         outcome = self.program.run(data, meta, event, _NoHost())  # type: ignore[arg-type]
-        return _truth(event, outcome[0], outcome[3])
+        return self._verdict(event, outcome, data, meta)
+
+    def _verdict(self, event: Event, outcome: "Outcome", data: bytes | None, meta: bytes | None) -> bool:
+        if outcome[3] is not None:
+            raise PermanentError(f"when: {self._explainer.explain(outcome[3], data, meta)}")
+        return _truth(event, outcome[0])
 
 
-def _truth(event: Event, emitted: "list[Emitted]", error: str | None) -> bool:
-    if error is not None:
-        raise PermanentError(f"when: {error}")
+def _truth(event: Event, emitted: "list[Emitted]") -> bool:
     text = (emitted[0][0] or event.payload.json()).strip() if emitted else b"null"
     if text in (b"true", b"false"):
         return text == b"true"

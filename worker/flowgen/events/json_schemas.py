@@ -7,6 +7,7 @@ from typing import Any
 import jsonschema
 import referencing
 import referencing.exceptions
+import referencing.jsonschema
 
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
@@ -31,18 +32,31 @@ class JsonSchema:
         except jsonschema.SchemaError as error:
             raise PermanentError(f"not a valid JSON Schema: {_pointer(error)}{error.message[:200]}") from None
         others = [(name, referencing.Resource.from_contents(each)) for name, each in (references or {}).items()]
-        self._validator = kind(
-            schema,
-            registry=referencing.Registry().with_resources(others),
-            format_checker=_FORMATS if checks_formats else None,
-        )
+        registry = self._registry = referencing.Registry().with_resources(others)
+        self._schema = schema
+        self._validator = kind(schema, registry=registry, format_checker=_FORMATS if checks_formats else None)
+
+    def check_references(self) -> None:
+        """Without this, a `$ref` that leads nowhere shows only when some value reaches it."""
+        registry = self._registry
+        root = referencing.Resource.from_contents(self._schema, referencing.jsonschema.DRAFT202012)
+        parts = [(root, registry.resolver_with_root(root))]
+        parts += [(other, registry.resolver(name).in_subresource(other)) for name, other in registry.items()]
+        for part, resolver in parts:
+            if isinstance(reference := part.contents.get("$ref"), str):
+                try:
+                    resolver.lookup(reference)
+                except (referencing.exceptions.Unresolvable, ValueError):  # the latter for a name as an array's index
+                    raise _dangling(f"#{reference.partition('#')[2]}") from None
+            inner = (each for each in part.subresources() if isinstance(each.contents, dict))
+            parts += [(each, resolver.in_subresource(each)) for each in inner]
 
     def problem(self, value: Any) -> str | None:
         """The first thing wrong, in words that hold none of the value."""
         try:
             error = jsonschema.exceptions.best_match(self._validator.iter_errors(_comparable(value)))
         except referencing.exceptions.Unresolvable as unresolvable:
-            raise PermanentError(f"the JSON Schema refers to {unresolvable.ref}, which is not part of it") from None
+            raise _dangling(unresolvable.ref) from None
         if error is None:
             return None
         if error.validator in ("required", "additionalProperties"):
@@ -51,6 +65,10 @@ class JsonSchema:
             return f"{_pointer(error)}is not allowed"
         rule = json_codec.dumps(_comparable(error.validator_value)).decode()[:200]
         return f"{_pointer(error)}must satisfy {error.validator}: {rule}"
+
+
+def _dangling(reference: str) -> PermanentError:
+    return PermanentError(f"the JSON Schema refers to {reference}, which is not part of it")
 
 
 def _pointer(error: jsonschema.SchemaError | jsonschema.ValidationError) -> str:

@@ -20,9 +20,9 @@ def check_when(when: str, siblings_of_each_parent: Sequence[Sequence[object]]) -
         return
     from flowgen._rhai import CompileError
     from flowgen.api.conditions import Condition
+    from flowgen.scripting.syntax import trees_of
+    from flowgen.scripting.vocabulary import advice
     from flowgen.tasks.script.mistakes import mistakes
-    from flowgen.tasks.script.syntax import trees_of
-    from flowgen.tasks.script.vocabulary import advice
 
     try:
         program = Condition(when).program

@@ -7,12 +7,12 @@ from typing import Annotated, ClassVar, Literal
 
 from flowgen._rhai import CompileError, Program
 from flowgen.api import Checking, Finding, ProcessorConfig, ResultShape
+from flowgen.scripting.syntax import trees_of
+from flowgen.scripting.vocabulary import advice, in_rhai
 from flowgen.settings import POSITIVE, VERBATIM, Duration, Renamed, Settings, TextOrResource, option, required
 from flowgen.store.cache_advice import cache_update_warning
 from flowgen.tasks.script.mistakes import cache_update, mistakes
 from flowgen.tasks.script.modules import Modules
-from flowgen.tasks.script.syntax import trees_of
-from flowgen.tasks.script.vocabulary import advice, in_rhai
 
 MIB = 2**20
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from flowgen.api import Finding
-from flowgen.tasks.script.syntax import Node, Path, Tree, spelt
+from flowgen.scripting.syntax import Node, Path, Tree, spelt
 
 Mistakes = Iterator[tuple[Node, str]]
 

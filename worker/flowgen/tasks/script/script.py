@@ -11,8 +11,8 @@ from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 from flowgen.events.event import Event
 from flowgen.events.payloads import Arrow, Json, Payload
+from flowgen.scripting.explaining import Explainer
 from flowgen.tasks.script.config import ScriptConfig
-from flowgen.tasks.script.explaining import Explainer
 from flowgen.tasks.script.host import Host
 from flowgen.tasks.script.modules import Modules
 

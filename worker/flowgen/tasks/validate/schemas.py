@@ -61,7 +61,9 @@ class SchemaFiles:
         others = {_BASE + key: draft | schema for key, schema in self._schemas.items() if key}
         for other in others.values():
             JsonSchema(other)
-        return JsonSchema(root, others, checks_formats=True)
+        compiled = JsonSchema(root, others, checks_formats=True)
+        compiled.check_references()
+        return compiled
 
     def _take(self, key: str, text: str) -> None:
         where = f"the resource '{key}'" if key else "the schema"

@@ -8,8 +8,8 @@ from typing import Any
 from flowgen._rhai import Program
 from flowgen.errors import PermanentError, did_you_mean
 from flowgen.events import json_codec
-from flowgen.tasks.script.syntax import Node, Path, Tree, spelt, trees_of
-from flowgen.tasks.script.vocabulary import advice, in_rhai
+from flowgen.scripting.syntax import Node, Path, Tree, spelt, trees_of
+from flowgen.scripting.vocabulary import advice, in_rhai
 
 _PLACE = re.compile(r" \(line (\d+), column (\d+)(?: of (.+))?\)$")
 _NO_FUNCTION = re.compile(r"Function not found: (\S+) \((.*)\)")

@@ -1,0 +1,1 @@
+"""What scripts and `when` share: reading the syntax of Rhai code, and explaining its errors."""
