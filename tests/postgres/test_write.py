@@ -120,6 +120,18 @@ async def test_an_append_reaches_a_view_and_obeys_row_level_security(db):
     assert db.sql("SELECT sku, count FROM stock ORDER BY 1") == [("a", 7), ("b", 1), ("c", 7)]
 
 
+async def test_an_upsert_that_row_level_security_forbids_fails(db):
+    role = db.log_in_as_new_role()
+    db.sql(f"{STOCK}; INSERT INTO stock VALUES ('a', 'cup'), ('b', 'jug'); GRANT ALL ON stock TO {role}")
+    db.sql("ALTER TABLE stock ENABLE ROW LEVEL SECURITY; CREATE POLICY everything ON stock USING (true)")
+    db.sql("CREATE POLICY not_b ON stock AS RESTRICTIVE FOR UPDATE USING (sku <> 'b')")
+    async with writing(db, change_type="upsert") as send:
+        await send([{"sku": "a", "count": 1}])
+        await send([{"sku": "a", "name": "mug"}, {"sku": "c", "name": "pot"}])
+        assert "violates row-level security" in await refusal(send, {"sku": "b", "name": "pan"})
+    assert db.sql("SELECT name, count FROM stock ORDER BY sku") == [("mug", 1), ("jug", 7), ("pot", 7)]
+
+
 @pytest.mark.parametrize("change_type", [None, "upsert"])
 async def test_a_bad_row_is_named_and_nothing_of_its_event_is_written(db, change_type):
     db.sql(STOCK)

@@ -104,6 +104,10 @@ class Writing:
             only_new = f"WHERE NOT EXISTS (SELECT FROM {table.name} AS target WHERE {same})"
             if changed:
                 update = f"UPDATE {table.name} AS target SET {_taking(changed, 'latest')} FROM latest WHERE {same}"
+                # Row-level security makes an update skip a row in silence. The insert then gets it, and is refused.
+                if table.refuses_copy:
+                    update += f" RETURNING {_listed(table.key, 'target.')}"
+                    only_new = f"WHERE NOT EXISTS (SELECT FROM updated AS target WHERE {same})"
                 steps.append(f"updated AS ({update})")
         if not table.key_is_deferrable:
             on_conflict = f"ON CONFLICT ({key}) DO " + (
