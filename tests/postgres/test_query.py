@@ -69,6 +69,16 @@ async def test_parameters_take_the_type_that_the_query_needs(db):
             await send([*data[:5], "a\0b", *data[6:]])
 
 
+async def test_parameters_are_read_as_the_values_of_a_write_are(db):
+    query = r"SELECT $1 = '\x6869ff'::bytea AS same, $2::int AS whole, $3::jsonb ->> 'a' AS key; -- the end"
+    async with querying(db, query, parameters=[f"{{{{event.data.{index}}}}}" for index in range(3)]) as send:
+        for binary in ("aGn/", "\\x6869ff"):
+            [event] = await send([binary, 3.0, '{"a": "x"}'])
+            assert event.data == [{"same": True, "whole": 3, "key": "x"}]
+        with pytest.raises(Failed, match=r"parameters\[0\]: .* base64"):
+            await send(["no!", 3, "{}"])
+
+
 async def test_event_text_in_any_kind_of_quotes_stays_text(db):
     db.sql(f"ALTER DATABASE {db.name} SET standard_conforming_strings = off")
     query = """SELECT $q$ ' $q$ AS a$b$, '{{event.data}}' AS plain, E'\\'{{event.data}}' AS escaped, -- {{event.data}}

@@ -132,15 +132,18 @@ async def _run(session: Session, statement: str, parameters: Parameters | None =
 
 
 async def _as_texts(given: list[Any], session: Session, query: str, verb: str) -> Parameters:
-    """The server reads each as the type that the query needs there. A list may be an array or JSON, so it is asked."""
+    """Each in the text of the type that the query needs there. A list may be an array or JSON, and text base64."""
     types: list[Type] = []
-    if verb in _PRIVILEGES and any(type(value) is list for value in given):
-        await _run(session, f"DEALLOCATE ALL; PREPARE flowgen AS {query}")
-        [(oids,)] = await (await session.connection.execute(_PARAMETER_TYPES)).fetchall()
+    if verb in _PRIVILEGES and any(isinstance(value, list | str | float) for value in given):
+        asked = await session.connection.execute(f"DEALLOCATE ALL; PREPARE flowgen AS {query}\n; {_PARAMETER_TYPES}")
+        while asked.nextset():
+            pass
+        [(oids,)] = await asked.fetchall()
         types = await session.types.of(oids)
     texts: Parameters = []
     for index, value in enumerate(given):
-        write = writer_of(types[index]) if type(value) is list and index < len(types) else values.text
+        # A string for a json parameter is JSON text, as one from Arrow is.
+        write = writer_of(types[index], is_typed=type(value) is str) if index < len(types) else values.text
         try:
             texts.append(text := None if value is None else write(value))
         except values.Misfit as misfit:
