@@ -1,6 +1,5 @@
 """An event's data as blocks of rows for COPY. These functions block, so call them on a thread for a large event."""
 
-import io
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -37,9 +36,10 @@ class Block(NamedTuple):
         if isinstance(self.rows, list):
             lines = (",".join([_field(row.get(name)) for name in self.columns]) for row in self.rows)
             return ("\n".join(lines) + "\n").encode()
-        text = io.BytesIO()
+        # Arrow's allocator reuses its memory, where a BytesIO on a thread has the kernel clear new pages each time.
+        text = pyarrow.BufferOutputStream()
         pyarrow.csv.write_csv(self.rows, text, _NO_HEADER)
-        return text.getbuffer()
+        return memoryview(text.getvalue())
 
     def texts(self) -> list[Row]:
         if isinstance(self.rows, list):
