@@ -208,3 +208,18 @@ async def test_avro_keeps_its_bytes_times_and_nan(db):
     async with db.through(write(db, "t")) as send:
         await send(Avro(json.dumps(schema), datum.getvalue()))
     assert texts_of(db, "t") == [("1", "\\xff", "1970-01-01 00:00:00.000001", "NaN", "[1]")]
+
+
+@pytest.mark.parametrize("file_format", ["parquet", "csv"])
+async def test_infinity_survives_a_file(db, tmp_path, file_format):
+    db.sql("CREATE TABLE source (at timestamptz, day date); CREATE TABLE target (LIKE source)")
+    db.sql("INSERT INTO source VALUES ('infinity', '-infinity'), ('0044-03-15 BC', '2024-01-02')")
+    folder = f"file://{tmp_path}/out"
+    async with db.through(
+        {"postgres_query": {**db.fields, "query": "TABLE source"}},
+        {"object_store": {"name": "save", "operation": "write", "path": folder, "format": file_format}},
+        {"object_store": {"name": "load", "operation": "read", "path": "{{event.data.url}}", "within": folder}},
+        {"postgres_write": {**db.fields, "table": "target"}},
+    ) as send:
+        await send({})
+    assert db.sql("SELECT at::text, day::text FROM target") == db.sql("SELECT at::text, day::text FROM source")

@@ -27,7 +27,7 @@ def read(
 
 def encode(batch: pyarrow.RecordBatch, options: FormatOptions) -> bytes:
     delimiter = options.delimiter or ","
-    flat = pyarrow.RecordBatch.from_arrays([_flat(column) for column in batch.columns], batch.schema.names)
+    flat = pyarrow.RecordBatch.from_arrays(list(map(_flat, batch.columns, batch.schema)), batch.schema.names)
     # pyarrow quotes only text, though such a delimiter can be part of a number or a date.
     quoting = "all_valid" if delimiter.isalnum() or delimiter in "+-." else "needed"
     style = functools.partial(pyarrow.csv.WriteOptions, delimiter=delimiter, quoting_style=quoting)
@@ -61,14 +61,14 @@ def _null_rows(batch: pyarrow.RecordBatch) -> list[int]:
     return list(compute.indices_nonzero(nulls).to_pylist())
 
 
-def _flat(column: pyarrow.Array) -> pyarrow.Array:
+def _flat(column: pyarrow.Array, field: pyarrow.Field) -> pyarrow.Array:
     """What pyarrow cannot write, or spells its own way, is written as in JSON."""
     plain = (kinds.is_integer, kinds.is_floating, kinds.is_decimal, kinds.is_boolean, kinds.is_string)
     if any(is_kind(column.type) for is_kind in plain):
         return column
     if kinds.is_date(column.type) and _all_of_four_digits(column):
         return column
-    rows = arrow_view.rows(pyarrow.RecordBatch.from_arrays([column], ["cell"]))
+    rows = arrow_view.rows(pyarrow.RecordBatch.from_arrays([column], schema=pyarrow.schema([field.with_name("cell")])))
     return pyarrow.array([_cell_text(row["cell"]) for row in rows], pyarrow.string())
 
 
