@@ -272,3 +272,12 @@ async def test_a_large_arrow_batch_with_uneven_rows_is_written_whole_and_in_orde
     async with writing(db) as send:
         await send(arrow(rows))
     assert db.sql("SELECT n, length(note) FROM stock ORDER BY turn") == [(row["n"], len(row["note"])) for row in rows]
+
+
+async def test_a_buffers_arrow_batches_share_a_copy_while_their_columns_are_alike(db):
+    db.sql("CREATE TABLE stock (n int, note text)")
+    rows = [{"n": n, "note": "x" * (9 - n)} for n in range(5)] + [{"n": 5}]
+    async with db.through({"buffer": {"size": 6}}, {"postgres_write": {**db.fields, "table": "stock"}}) as send:
+        await asyncio.gather(*(send(arrow([row])) for row in rows))
+    assert db.sql("TABLE stock") == [(row["n"], row.get("note")) for row in rows]
+    assert db.value("SELECT count(DISTINCT cmin::text) FROM stock") == 2

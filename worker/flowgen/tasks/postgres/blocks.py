@@ -28,7 +28,7 @@ class Block(NamedTuple):
     """Rows that have the same columns."""
 
     columns: tuple[str, ...]
-    rows: "list[Row] | pyarrow.RecordBatch"
+    rows: "list[Row] | pyarrow.Table"
     first: int | None  # the number of its first row in the event, from 0, if they still stand in that order
     text: bytes | memoryview | None = None  # its `csv`, if that has been made
 
@@ -66,9 +66,11 @@ def blocks_of(payload: Payload, table: Table, change_type: str | None) -> list[B
     for form, parts in itertools.groupby(parts_of(payload), lambda part: (isinstance(part, Arrow), type(part) is Avro)):
         is_arrow, is_avro = form
         if is_arrow:
+            batches, first = [], count
             for batch in (part.batch for part in parts if isinstance(part, Arrow) and part.batch.num_rows):
-                blocks.append(_arrow_block(batch, table, used, key, count))
+                batches.append(_writable_batch(batch, table, used, key, count))
                 count += batch.num_rows
+            blocks += _arrow_runs(batches, first)
         else:
             rows = [row for part in parts for row in exact_rows(part)]
             writers = {name: writer_of(column.type, is_avro) for name, column in used.items()}
@@ -129,9 +131,17 @@ def _without_columns(number: int, table: Table) -> PermanentError:
     return PermanentError(f"row {number + 1} has no column that can be written to {table.name}")
 
 
-def _arrow_block(
+def _arrow_runs(batches: list[pyarrow.RecordBatch], first: int) -> Iterator[Block]:
+    """A buffer may hold thousands of small batches, and each block costs a COPY."""
+    for schema, alike in itertools.groupby(batches, lambda batch: batch.schema):
+        run = pyarrow.Table.from_batches(alike, schema)
+        yield Block(tuple(schema.names), run, first)
+        first += run.num_rows
+
+
+def _writable_batch(
     batch: pyarrow.RecordBatch, table: Table, used: dict[str, Column], key: Sequence[str], first: int
-) -> Block:
+) -> pyarrow.RecordBatch:
     given = batch.schema.names
     for name in given:
         if given.count(table.column(name).name) > 1:
@@ -142,9 +152,7 @@ def _arrow_block(
             raise _without_key(first + row, name, table)
     if not (names := _in_order(used, given)):
         raise _without_columns(first, table)
-    return Block(
-        names, pyarrow.record_batch([_writable(batch[name], used[name], first) for name in names], names), first
-    )
+    return pyarrow.record_batch([_writable(batch[name], used[name], first) for name in names], names)
 
 
 def _writable(cells: pyarrow.Array, column: Column, first: int) -> pyarrow.Array:
