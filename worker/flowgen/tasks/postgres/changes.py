@@ -155,7 +155,10 @@ class Change(Json):
         if self.operation not in ("update", "delete") or self.content[_FIRST_TUPLE] == _NEW:
             return None
         row = _tuple_at(self.content, _FIRST_TUPLE, fields)[0]
-        return {name: row[name] for name in self.table.key} if self.content[_FIRST_TUPLE] == _KEY else row
+        if self.content[_FIRST_TUPLE] != _KEY:
+            return row
+        # The server sends null for the other columns. A partition's key need not be that of the table it is sent as.
+        return {name: value for name, value in row.items() if value is not None}
 
     def _new(self, fields: _Fields) -> dict[str, Any]:
         row, end = _tuple_at(self.content, _FIRST_TUPLE, fields)

@@ -11,8 +11,9 @@ from flowgen.tasks.postgres import slots
 from flowgen.tasks.postgres.changes import COPYING, Change, Operation, Position, Table, lsn_text
 from flowgen.tasks.postgres.connecting import Connection
 from flowgen.tasks.postgres.copy_channel import CopyChannel
-from flowgen.tasks.postgres.publication import Published, ask, quoted
+from flowgen.tasks.postgres.publication import Published, ask
 from flowgen.tasks.postgres.slot_progress import Progress
+from flowgen.tasks.postgres.sql_text import quoted
 
 _BYTES_IN_A_BATCH = 4 * 2**20
 _BYTES_IN_FLOW = 16 * 2**20

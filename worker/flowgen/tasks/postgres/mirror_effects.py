@@ -37,6 +37,15 @@ class Effect:
         self.gone: set[Key] = set()
         self.rows: dict[Key, Row | Partial] = {}
 
+    def key_in(self, old: Row, table: Table) -> Key:
+        try:
+            return tuple([old[name] for name in self.key])
+        except KeyError as missing:
+            raise PermanentError(
+                f"the old key in a change of {table.schema}.{table.name} does not have the column {missing}. Give the "
+                "table, its partitions and its mirror the same key, and then raise reset_generation"
+            ) from None
+
     def delete(self, key: Key) -> Row | Partial | None:
         self.gone.add(key)
         return self.rows.pop(key, None)
@@ -45,13 +54,14 @@ class Effect:
         """For an insert or an update. `sent` is the server's new row, and `values` what the flow has made of it."""
         table, old = change.table, change.old()
         is_whole = len(sent) == len(table.columns)
+        old_key = None if old is None else self.key_in(old, table)
         if not is_whole and old is not None:  # a key can be a large value too
             unchanged_key = {name: old[name] for name in self.key if name not in sent}
             sent, values = sent | unchanged_key, values | unchanged_key
         key = tuple([sent[name] for name in self.key])
         if values is not sent and tuple([values.get(name) for name in self.key]) != key:
             raise key_was_edited(self.key)
-        before = key if old is None else tuple([old[name] for name in self.key])
+        before = old_key or key
         if is_identified_in_full(table) and (before != key or change.operation == "insert"):
             if key in self.rows:
                 raise key_is_taken(table, self.key, key)
@@ -92,8 +102,7 @@ def fold(arrivals: Iterable[Arrival], target: Target, copy_lsn: int | None) -> l
             rows = change.content if payload is change else edited_copy(change, payload, target, key)
             effect.copies.append((table.columns, rows))
         elif operation == "delete":
-            old = change.old() or {}
-            effect.delete(tuple([old[name] for name in key]))
+            effect.delete(effect.key_in(change.old() or {}, change.table))
         elif operation != "truncate":
             sent = change.new()
             effect.put(change, sent, sent if payload is change else edited_row(change, sent, payload, target))

@@ -50,10 +50,10 @@ async def lock(connection: Connection, target: Target) -> Recorded | None:
     [(source, table, lsn, stage, number, copy_lsn)] = await run(connection, _LOCK, target.oid)
     if source is not None:
         return Recorded(source, table, Position(parse_lsn(lsn), stage, number), copy_lsn and parse_lsn(copy_lsn))
-    if await run(connection, f"SELECT FROM {target.sql_name} LIMIT 1"):
+    if await run(connection, f"SELECT FROM {target.own_rows} LIMIT 1"):
         raise PermanentError(
             f"{target.sql_name} has rows but no position in flowgen_mirror, so a mirror did not write them. "
-            f"Name another table, or run `TRUNCATE {target.sql_name}`"
+            f"Name another table, or run `TRUNCATE {target.own_rows}`"
         )
     return None
 
@@ -95,7 +95,7 @@ def _name_of(change: Change) -> str:
 def _start_again(target: Target, trouble: str) -> PermanentError:
     return PermanentError(
         f"{target.sql_name} {trouble}. To fill it anew from an initial copy, run "
-        f"`TRUNCATE {target.sql_name}; DELETE FROM flowgen_mirror WHERE target = {target.oid}`"
+        f"`TRUNCATE {target.own_rows}; DELETE FROM flowgen_mirror WHERE target = {target.oid}`"
     )
 
 

@@ -13,7 +13,7 @@ from flowgen.tasks.postgres.types import Type
 
 # The types are named without their lengths, since a cast to varchar(3) would cut a longer text instead of refusing it.
 _DESCRIBE = """
-SELECT c.oid, c.oid::regclass::text,
+SELECT c.oid, c.oid::regclass::text, c.relkind = 'p',
     (
         SELECT json_agg(json_build_array(attname, format_type(atttypid, -1), attgenerated <> '', atttypid::int8))
         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
@@ -44,6 +44,7 @@ class TargetColumn(NamedTuple):
 class Target(NamedTuple):
     oid: int
     sql_name: str
+    own_rows: str  # in SQL: with its partitions, but without the tables that inherit, which are mirrors themselves
     columns: dict[str, TargetColumn]
     primary_key: tuple[str, ...]
 
@@ -61,7 +62,7 @@ async def find_target(session: Session, name: tuple[str, ...], source: Table) ->
         raise PermanentError(
             f"there is no table {sql_name}. Run `CREATE TABLE {sql_name} ({columns}, PRIMARY KEY ({key}))`"
         )
-    [(oid, sql_name, described, primary_key, foreign_keys)] = found
+    [(oid, sql_name, is_partitioned, described, primary_key, foreign_keys)] = found
     if not primary_key:
         raise PermanentError(f"{sql_name} has no primary key. Run `ALTER TABLE {sql_name} ADD PRIMARY KEY ({key})`")
     if foreign_keys:
@@ -70,7 +71,7 @@ async def find_target(session: Session, name: tuple[str, ...], source: Table) ->
         )
     types = await session.types.of(column[3] for column in described)
     table = {each[0]: TargetColumn(each[1], each[2], kind) for each, kind in zip(described, types, strict=True)}
-    return Target(oid, sql_name, table, tuple(primary_key))
+    return Target(oid, sql_name, sql_name if is_partitioned else f"ONLY {sql_name}", table, tuple(primary_key))
 
 
 async def require_columns(connection: Connection, target: Target, source: Table, wanted: set[str]) -> None:

@@ -22,7 +22,7 @@ WITH given AS (
     SELECT value -> 0 AS origin, value -> 1 AS sent, ordinality FROM jsonb_array_elements($1::jsonb) WITH ORDINALITY
 ),
 gone AS (
-    DELETE FROM {table} AS held USING given WHERE {match}
+    DELETE FROM {own_rows} AS held USING given WHERE ({held_key}) = ({given_key})
     RETURNING given.ordinality, given.sent, held.*::{table} AS held
 ),
 added AS (
@@ -45,7 +45,8 @@ class Statements:
             for columns, rows in effect.copies
             for piece in ([(columns, rows)] if isinstance(rows, bytes) else _as_copies(rows))
         ]
-        self._gone = _json(effect.gone - {row.origin for row in self._partial})
+        origins = {row.origin for row in self._partial if row.origin}
+        self._gone = _json(effect.gone - origins), _json(origins)
         self._carried = _json((row.origin, row.values) for row in self._partial)
         self._sent = {name for row in self._partial for name in row.values}
 
@@ -55,17 +56,22 @@ class Statements:
         return {*named, *self._sent, *self._effect.key}
 
     async def execute(self, connection: Connection) -> None:
-        effect, name = self._effect, self._target.sql_name
+        effect, name = self._effect, self._target.own_rows
         if effect.empties:
             await run(connection, f"TRUNCATE {name}")
         await self._copy(connection, self._copied)
-        keys = f"jsonb_array_elements($1::jsonb) AS given (origin) WHERE {self._match()}"
+        # The rows that have a key of $1 and none of $2. Only the server knows that 1.0 and 1.00 are the same key.
+        held, given = self._keys()
+        keys = (
+            f"jsonb_array_elements($1::jsonb) AS given (origin) WHERE ({held}) = ({given}) "
+            f"AND ({held}) NOT IN (SELECT {given} FROM jsonb_array_elements($2::jsonb) AS given (origin))"
+        )
         if effect.vacant:
             query = f"SELECT given.origin FROM {name} AS held, {keys} LIMIT 1"
-            if taken := await run(connection, query, _json(effect.vacant)):
+            if taken := await run(connection, query, _json(effect.vacant), _json(effect.gone - effect.vacant)):
                 raise key_is_taken(self._table, effect.key, taken[0][0])
         if effect.gone:
-            await run(connection, f"DELETE FROM {name} AS held USING {keys}", self._gone)
+            await run(connection, f"DELETE FROM {name} AS held USING {keys}", *self._gone)
         if self._partial:
             await self._carry(connection)
         await self._copy(connection, self._whole)
@@ -79,9 +85,12 @@ class Statements:
             f"ELSE (held).{quoted(name)} END"
             for number, name in enumerate(writable, start=2)
         ]
+        held_key, given_key = self._keys()
         statement = _CARRY.format(
             table=self._target.sql_name,
-            match=self._match(),
+            own_rows=self._target.own_rows,
+            held_key=held_key,
+            given_key=given_key,
             columns=", ".join(map(quoted, writable)),
             values=", ".join(values),
         )
@@ -102,11 +111,12 @@ class Statements:
             )
         return {name: row.old[name] for name in row.left_out if name in self._target.columns} | row.values
 
-    def _match(self) -> str:
-        columns = self._target.columns
-        return " AND ".join(
-            f"held.{quoted(name)} = (given.origin ->> {index})::{columns[name].type_name}"
-            for index, name in enumerate(self._effect.key)
+    def _keys(self) -> tuple[str, str]:
+        """In SQL, the key of the mirror's row `held`, and the key in the JSON array `given.origin`."""
+        columns, key = self._target.columns, self._effect.key
+        return (
+            ", ".join(f"held.{quoted(name)}" for name in key),
+            ", ".join(f"(given.origin ->> {index})::{columns[name].type_name}" for index, name in enumerate(key)),
         )
 
     async def _copy(self, connection: Connection, pieces: Sequence[tuple[tuple[str, ...], bytes]]) -> None:

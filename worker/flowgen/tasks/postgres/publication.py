@@ -88,10 +88,6 @@ class Published(NamedTuple):
         return self.missing_grant is None
 
 
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 async def ask(connection: Connection, statement: str, *values: object) -> list[tuple[Any, ...]]:
     """The values become literals in place of `{}`, since a replication connection takes no parameters."""
     cursor = await connection.execute(sql.SQL(statement).format(*map(sql.Literal, values)))
