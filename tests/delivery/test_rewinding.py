@@ -177,6 +177,7 @@ async def test_nothing_is_overtaken_whatever_fails(seed, logs):
         ({}, [{"iterate": {"name": "each", "max_in_flight": 1}}], {}, "iterate"),
         ({}, [BUFFER, script("event")], {}, "script"),
         ({}, [script("event")], {"depends_on": ["source", "script"]}, "depends_on"),
+        ({}, [BUFFER], {"when": "event.meta.table == `orders`"}, "when"),
         ({}, [], {"max_in_flight": 2}, "max_in_flight"),
         ({}, [], {}, "dead_letter"),
     ],

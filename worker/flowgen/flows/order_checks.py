@@ -29,6 +29,8 @@ def check_way(way: Sequence[Placed], has_dead_letters: bool) -> Iterator[Finding
 
 
 def _problems(config: TaskConfig, is_batched: bool, is_last: bool) -> Iterator[tuple[FieldPath, str]]:
+    if is_batched and isinstance(config, ProcessorConfig) and config.when is not None:
+        yield ("when",), "when would skip whole batches, whose meta is only their first event's; put it on the buffer"
     if isinstance(config, RedeliveringConfig) and config.max_deliver is not None:
         yield ("max_deliver",), "max_deliver would skip some; remove it"
     elif isinstance(config, BufferConfig):
