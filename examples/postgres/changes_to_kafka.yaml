@@ -12,6 +12,7 @@ flow:
         initial_copy: true
     - script:
         name: records
+        max_in_flight: 1 # or a small change could overtake a large one
         code: | # the copy gives an array of rows, and a change gives one
           let rows = if event.meta.operation_type == "copy" { event.data } else { [event.data] };
           let records = [];
@@ -27,6 +28,7 @@ flow:
           records
     - iterate:
         name: record
+        max_in_flight: 1
     - kafka_produce:
         name: topic
         brokers: "{{env.KAFKA_BROKERS}}"
