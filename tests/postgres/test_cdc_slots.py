@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import os
 import signal
@@ -23,6 +24,7 @@ from tests.support.postgres_cdc import (
 )
 
 ORDERS = "CREATE TABLE orders (id int PRIMARY KEY); CREATE PUBLICATION pub FOR TABLE orders"
+NEXT_WAL_FILE = "SELECT pg_logical_emit_message(false, '', ''); SELECT pg_switch_wal()"
 
 
 @pytest.fixture(autouse=True)
@@ -53,19 +55,24 @@ async def move_it(db):
     db.sql("SELECT pg_replication_slot_advance(%s, pg_current_wal_flush_lsn())", db.name)
 
 
-async def lose_its_wal(db):
+@contextlib.contextmanager
+def keeping_no_wal(db):
     db.sql("ALTER SYSTEM SET max_slot_wal_keep_size = 0")
     try:
         db.sql("SELECT pg_reload_conf()")
-
-        def is_lost():
-            db.sql("SELECT pg_logical_emit_message(false, '', ''); SELECT pg_switch_wal(); CHECKPOINT")
-            return db.value("SELECT wal_status = 'lost' FROM pg_replication_slots WHERE slot_name = %s", db.name)
-
-        await eventually(is_lost)
+        yield
     finally:
         db.sql("ALTER SYSTEM RESET max_slot_wal_keep_size")
         db.sql("SELECT pg_reload_conf()")
+
+
+async def lose_its_wal(db):
+    def is_lost():
+        db.sql(f"{NEXT_WAL_FILE}; CHECKPOINT")
+        return db.value("SELECT wal_status = 'lost' FROM pg_replication_slots WHERE slot_name = %s", db.name)
+
+    with keeping_no_wal(db):
+        await eventually(is_lost)
 
 
 async def make_the_publication_again(db):
@@ -106,6 +113,20 @@ async def test_lost_changes_stop_the_source_until_one_reset_copies_again(db, har
     db.sql("INSERT INTO orders VALUES (4)")
     async with capturing(db, initial_copy=True, reset_generation=1) as flow:
         assert await until_seen(flow, 1) == [("insert", {"id": 4})]
+
+
+async def test_a_slot_that_is_about_to_lose_its_wal_is_named_until_the_limit_is_raised(db):
+    db.sql("CHECKPOINT")  # so that none is due during the test
+    async with capturing(db) as flow:
+        gate = flow["sink"].stall()
+        db.sql(
+            f"INSERT INTO orders VALUES (1); COMMIT; {NEXT_WAL_FILE}; {NEXT_WAL_FILE}; INSERT INTO orders VALUES (2)"
+        )
+        with keeping_no_wal(db):
+            assert "max_slot_wal_keep_size" in await problem(flow, "SlotAtRisk")
+        gate.set()
+        await eventually(lambda: ("changes", "SlotAtRisk") not in flow.runner.context.problems)
+        assert await until_seen(flow, 2) == [("insert", {"id": 1}), ("insert", {"id": 2})]
 
 
 async def test_a_slot_that_cannot_be_read_makes_the_flow_unhealthy_and_has_no_lag(db, monkeypatch):
