@@ -10,6 +10,8 @@ from tests.support.nats import NatsServer
 from tests.support.postgres_cdc import capturing, cursor_of, problem, seen, source, until_seen
 from tests.support.receiver import Receiver
 
+ATTACH = "ALTER TABLE whole ATTACH PARTITION orders DEFAULT"
+
 
 @pytest.fixture(autouse=True)
 def orders(db):
@@ -253,6 +255,30 @@ async def test_a_schema_that_left_the_publication_and_came_back_is_copied_again(
     db.sql("ALTER PUBLICATION pub ADD TABLES IN SCHEMA public")
     async with copying(db) as flow:
         assert await until_seen(flow, 2) == [("truncate", None), ("copy", rows(1))]
+
+
+@pytest.mark.parametrize(
+    ("published", "leave", "come_back"),
+    [
+        ("TABLES IN SCHEMA public", "ALTER TABLE orders SET SCHEMA away", "ALTER TABLE orders SET SCHEMA public"),
+        ("TABLE away.whole", "ALTER TABLE whole DETACH PARTITION orders", ATTACH),
+    ],
+    ids=["moved", "detached"],
+)
+async def test_a_table_that_left_its_schema_or_parent_and_came_back_is_copied_again(db, published, leave, come_back):
+    db.sql(
+        "CREATE SCHEMA away; SET search_path = public, away; CREATE TABLE away.whole (id int) PARTITION BY LIST (id)"
+    )
+    db.sql(f"{ATTACH}; ALTER PUBLICATION pub SET {published}")
+    async with copying(db) as flow:
+        await until_copied(db)
+        db.sql("VACUUM (FULL, FREEZE) pg_depend")  # which is no reason to copy
+        db.sql("ALTER TABLE whole ADD note text; ALTER TABLE whole DROP note; DELETE FROM orders WHERE id = 5")
+        await until_seen(flow, 2)
+    db.sql(f"{leave}; DELETE FROM orders WHERE id > 1; {come_back}")
+    async with copying(db) as again:
+        assert await until_seen(again, 2) == [("truncate", None), ("copy", rows(1))]
+    assert seen(flow)[1:] == [("delete", {"id": 5})]
 
 
 async def test_a_table_that_is_rewritten_after_the_snapshot_is_not_copied_as_empty(db):

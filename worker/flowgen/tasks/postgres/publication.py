@@ -10,7 +10,8 @@ from flowgen.tasks.postgres.connecting import Connection
 _MISTAKES_SHOWN = 5
 
 # `to_jsonb` reads the columns that came with PostgreSQL 15, and gives null before it. pg_depend knows both
-# the tables and the schemas that a publication names.
+# the tables and the schemas that a publication names. A table also leaves and comes back with its parent or its schema,
+# and the row that ties it to that then has a new xmin.
 _TABLES = """
 WITH t AS MATERIALIZED (SELECT *, to_jsonb(listed) AS whole FROM pg_publication_tables listed WHERE pubname = {0}),
 entries AS MATERIALIZED (
@@ -22,8 +23,12 @@ entries AS MATERIALIZED (
 SELECT c.oid, t.schemaname, t.tablename, format('%I.%I', t.schemaname, t.tablename), c.relkind = 'p',
     coalesce((
         SELECT max(((SELECT by_object FROM entries) ->> named::text)::oid)
-        FROM unnest(ARRAY[c.oid, c.relnamespace] || ARRAY(SELECT pg_partition_ancestors(c.oid)::oid)) named
-    ), p.oid),
+        FROM unnest(family.oids || c.relnamespace) named
+    ), p.oid)::int8 + (
+        SELECT coalesce(sum(xmin::text::int8), 0)::int8 FROM pg_depend
+        WHERE classid = c.tableoid AND objid = ANY(family.oids) AND objsubid = 0
+            AND refclassid IN (c.tableoid, n.tableoid) AND refobjsubid = 0
+    ),
     t.whole ->> 'rowfilter', published.columns,
     CASE
         WHEN NOT has_schema_privilege(c.relnamespace, 'USAGE') THEN format(
@@ -42,6 +47,7 @@ FROM pg_publication p
 JOIN t USING (pubname)
 JOIN pg_namespace n ON n.nspname = t.schemaname
 JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename,
+LATERAL (SELECT c.oid || ARRAY(SELECT pg_partition_ancestors(c.oid)::oid) AS oids OFFSET 0) family,
 LATERAL (
     SELECT bool_and(has_column_privilege(c.oid, a.attnum, 'SELECT')) AS may_read,
         jsonb_agg(jsonb_build_array(a.attname, (
@@ -72,7 +78,7 @@ class Published(NamedTuple):
     name: str
     sql_name: str
     is_partitioned: bool
-    entry: int  # the OID of the publication's entry for it, which is new after a change of its filter or columns
+    entry: int  # stands for what puts it in the publication, and is new after a change of that, its filter or columns
     row_filter: str | None
     columns: list[Column]
     missing_grant: str | None
