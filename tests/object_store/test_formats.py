@@ -14,6 +14,7 @@ from flowgen.events.payloads import Bytes, Json
 from flowgen.events.rows import rows_of
 from flowgen.tasks.object_store import formats
 from flowgen.tasks.object_store.format_options import FormatOptions
+from flowgen.tasks.object_store.formats import parquet_files
 
 CLEAN = 'zip,day,total,note\n00123,2024-01-02,19.9,"two\nlines, é"\n10115,2024-01-03,5,\n'
 ROWS = [
@@ -159,3 +160,11 @@ def test_bytes_are_written_as_they_are_but_never_under_a_false_name():
 def test_a_packed_file_past_the_limit_is_refused():
     with pytest.raises(PermanentError, match="over 128 MiB"):
         read(gzip.compress(bytes(2**20), 1) * 2000, "a.json.gz")
+
+
+def test_parquet_keeps_dictionaries_for_the_columns_that_repeat():
+    rows = range(10_000)
+    batch = pyarrow.record_batch({"id": rows, "a.b": [f"r{n % 7}" for n in rows], "name": [f"n{n}" for n in rows]})
+    file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(parquet_files.encode(batch, "zstd")))
+    assert [file.metadata.row_group(0).column(n).has_dictionary_page for n in range(3)] == [False, True, False]
+    assert file.read().to_batches() == [batch]

@@ -153,9 +153,7 @@ class _Splitter:
         )
         columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
         cells = _without_blank_rows(pyarrow.RecordBatch.from_arrays(columns, self._names))
-        if dialect.quote and dialect.quote * 2 in text:
-            cells = pyarrow.RecordBatch.from_arrays([_empty_as_null(column) for column in cells.columns], self._names)
-        return cells, misfits
+        return pyarrow.RecordBatch.from_arrays(list(map(_empty_as_null, cells.columns)), self._names), misfits
 
     def _fitted(self, text: str, line: int) -> Iterator[str]:
         delimiter = self._dialect.delimiter
@@ -200,5 +198,7 @@ def _without_blank_rows(block: pyarrow.RecordBatch) -> pyarrow.RecordBatch:
 
 
 def _empty_as_null(column: pyarrow.Array) -> pyarrow.Array:
+    if compute.min(compute.binary_length(column)).as_py() != 0:
+        return column
     empty = compute.equal(column, "")
     return compute.if_else(empty, None, column) if empty.true_count else column

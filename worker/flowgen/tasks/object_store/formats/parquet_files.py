@@ -15,6 +15,8 @@ from flowgen.tasks.object_store.formats.source import MAX_BATCH_BYTES, MIB
 
 _REFUSALS = (pyarrow.ArrowInvalid, pyarrow.ArrowNotImplementedError, pyarrow.ArrowTypeError, OSError)
 _LAST_MICROSECOND = 2**63 // 1000  # that a count of nanoseconds reaches, in 2262
+_SAMPLE_ROWS = 4096
+_SAMPLED_TYPES = (pyarrow.int64(), pyarrow.float64(), pyarrow.string())
 
 
 def read(file: BinaryIO, rows: int) -> Iterator[pyarrow.RecordBatch]:
@@ -41,9 +43,21 @@ def encode(batch: pyarrow.RecordBatch, compression: str | None) -> bytes:
 
 def _encoded(batch: pyarrow.RecordBatch, compression: str) -> bytes:
     sink = pyarrow.BufferOutputStream()
-    with pyarrow.parquet.ParquetWriter(sink, batch.schema, compression=compression) as writer:
+    repeating = _columns_that_repeat(batch)
+    with pyarrow.parquet.ParquetWriter(sink, batch.schema, compression=compression, use_dictionary=repeating) as writer:
         writer.write_batch(batch)
     return bytes(sink.getvalue())
+
+
+def _columns_that_repeat(batch: pyarrow.RecordBatch) -> list[str] | bool:
+    """For the others, such as ids and amounts, a dictionary costs time and saves no space. True means all columns."""
+    if batch.num_rows < 2 * _SAMPLE_ROWS or any(field.type.num_fields for field in batch.schema):
+        return True
+    return [
+        field.name
+        for field, sample in zip(batch.schema, batch.slice(0, _SAMPLE_ROWS).columns, strict=True)
+        if field.type not in _SAMPLED_TYPES or len(sample.unique()) < 0.95 * _SAMPLE_ROWS
+    ]
 
 
 def _opened(
