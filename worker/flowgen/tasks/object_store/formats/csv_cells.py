@@ -200,5 +200,4 @@ def _without_blank_rows(block: pyarrow.RecordBatch) -> pyarrow.RecordBatch:
 def _empty_as_null(column: pyarrow.Array) -> pyarrow.Array:
     if compute.min(compute.binary_length(column)).as_py() != 0:
         return column
-    empty = compute.equal(column, "")
-    return compute.if_else(empty, None, column) if empty.true_count else column
+    return compute.if_else(compute.equal(column, ""), None, column)
