@@ -202,3 +202,8 @@ def _culprit(pieces: Sequence[str], expected: _Span | None, found: _Span | None)
         parting = min(span.start for span in (expected, found) if span)
     starts = list(accumulate(map(len, pieces)))[:-1:2]
     return max(0, sum(start <= parting for start in starts) - 1)
+
+
+def quoted(name: str) -> str:
+    """An identifier of standard SQL."""
+    return '"' + name.replace('"', '""') + '"'

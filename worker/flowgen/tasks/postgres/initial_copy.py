@@ -13,7 +13,7 @@ from flowgen.tasks.postgres.connecting import Connection
 from flowgen.tasks.postgres.copy_channel import CopyChannel
 from flowgen.tasks.postgres.publication import Published, ask
 from flowgen.tasks.postgres.slot_progress import Progress
-from flowgen.tasks.postgres.sql_text import quoted
+from flowgen.tasks.postgres.sql_text import listed
 
 _BYTES_IN_A_BATCH = 4 * 2**20
 _BYTES_IN_FLOW = 16 * 2**20
@@ -71,7 +71,7 @@ class Copy:
         return copied
 
     async def _copy(self, published: Published) -> bool:
-        columns = ", ".join(quoted(column.name) for column in published.columns)
+        columns = listed(column.name for column in published.columns)
         only = "" if published.is_partitioned else "ONLY "  # tables that inherit are published by themselves
         query = f"SELECT {columns} FROM {only}{published.sql_name} WHERE {published.row_filter or 'true'}"
         await self._snapshot.execute("SAVEPOINT unlocked")

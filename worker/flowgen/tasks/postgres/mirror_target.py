@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import psycopg
 
 from flowgen.api import PermanentError
+from flowgen.events.statements import quoted
 from flowgen.tasks.postgres.changes import Table
 from flowgen.tasks.postgres.connecting import Connection
 from flowgen.tasks.postgres.pool import Session
-from flowgen.tasks.postgres.sql_text import quoted
+from flowgen.tasks.postgres.sql_text import listed
 from flowgen.tasks.postgres.types import Type
 
 # The types are named without their lengths, since a cast to varchar(3) would cut a longer text instead of refusing it.
@@ -56,7 +57,7 @@ async def run(connection: Connection, statement: str, *parameters: object) -> li
 
 async def find_target(session: Session, name: tuple[str, ...], source: Table) -> Target:
     connection, sql_name = session.connection, ".".join(map(quoted, name))
-    key = ", ".join(map(quoted, source.key)) if 0 < len(source.key) < len(source.columns) else "<its key>"
+    key = listed(source.key) if 0 < len(source.key) < len(source.columns) else "<its key>"
     if not (found := await run(connection, _DESCRIBE, sql_name)):
         columns = ", ".join(await _definitions(connection, source, list(source.columns)))
         raise PermanentError(
@@ -78,8 +79,7 @@ async def require_columns(connection: Connection, target: Target, source: Table,
     if missing := sorted(wanted - target.columns.keys()):
         additions = ", ".join(f"ADD COLUMN {each}" for each in await _definitions(connection, source, missing))
         raise PermanentError(
-            f"{target.sql_name} has no column {', '.join(map(quoted, missing))}. "
-            f"Run `ALTER TABLE {target.sql_name} {additions}`"
+            f"{target.sql_name} has no column {listed(missing)}. Run `ALTER TABLE {target.sql_name} {additions}`"
         )
 
 

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 
 from flowgen.api import PermanentError
 from flowgen.events import json_codec
+from flowgen.events.statements import quoted
 from flowgen.tasks.postgres.changes import Row, Table
 from flowgen.tasks.postgres.connecting import Connection
 from flowgen.tasks.postgres.mirror_effects import Effect, Key, Partial, described, key_is_taken
 from flowgen.tasks.postgres.mirror_target import Target, run
-from flowgen.tasks.postgres.sql_text import quoted
+from flowgen.tasks.postgres.sql_text import listed
 
 _ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
 
@@ -91,7 +92,7 @@ class Statements:
             own_rows=self._target.own_rows,
             held_key=held_key,
             given_key=given_key,
-            columns=", ".join(map(quoted, writable)),
+            columns=listed(writable),
             values=", ".join(values),
         )
         found = {number for (number,) in await run(connection, statement, self._carried, *writable)}
@@ -115,13 +116,13 @@ class Statements:
         """In SQL, the key of the mirror's row `held`, and the key in the JSON array `given.origin`."""
         columns, key = self._target.columns, self._effect.key
         return (
-            ", ".join(f"held.{quoted(name)}" for name in key),
+            listed(key, "held."),
             ", ".join(f"(given.origin ->> {index})::{columns[name].type_name}" for index, name in enumerate(key)),
         )
 
     async def _copy(self, connection: Connection, pieces: Sequence[tuple[tuple[str, ...], bytes]]) -> None:
         for columns, text in pieces:
-            statement = f"COPY {self._target.sql_name} ({', '.join(map(quoted, columns))}) FROM STDIN"
+            statement = f"COPY {self._target.sql_name} ({listed(columns)}) FROM STDIN"
             async with connection.cursor().copy(statement.encode()) as copy:
                 await copy.write(text)
 

@@ -4,11 +4,11 @@ import struct
 import time
 
 from flowgen.api import TransientError
+from flowgen.events.statements import quoted
 from flowgen.tasks.postgres.changes import COPYING, STREAMING, Change, Column, Operation, Position, Table, lsn_text
 from flowgen.tasks.postgres.connecting import Connection
 from flowgen.tasks.postgres.copy_channel import CopyChannel
 from flowgen.tasks.postgres.slot_progress import Progress
-from flowgen.tasks.postgres.sql_text import quoted
 
 _KEEPALIVE, _BEGIN, _COMMIT, _RELATION, _TYPE, _TRUNCATE, _NEW = b"kBCRYTN"
 _OPERATIONS: dict[int, Operation] = {ord("I"): "insert", ord("U"): "update", ord("D"): "delete"}

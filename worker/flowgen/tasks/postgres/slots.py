@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import psycopg
 
+from flowgen.events.statements import quoted
 from flowgen.tasks.postgres.changes import lsn_text, parse_lsn
 from flowgen.tasks.postgres.connecting import Connection
 from flowgen.tasks.postgres.publication import ask
-from flowgen.tasks.postgres.sql_text import quoted
 
 _SECONDS_FOR_A_READER_TO_LEAVE = 2.0
 

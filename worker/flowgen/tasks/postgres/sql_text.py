@@ -2,9 +2,10 @@
 
 import functools
 import re
+from collections.abc import Iterable
 
 from flowgen.api import Event, PermanentError, Template
-from flowgen.events.statements import Comment, Dialect, Quote, Statement, backslashed, doubled
+from flowgen.events.statements import Comment, Dialect, Quote, Statement, backslashed, doubled, quoted
 
 _LONGEST_NAME_BYTES = 63  # the server would cut a longer name short, and so find another table
 _MOST_TAGS = 32  # an event's text may look like any number of them
@@ -17,8 +18,8 @@ _SECOND_STATEMENT = re.compile(r"[^\s;]\s*;[\s;]*[^\s;]")
 _ESCAPE_STRING = Quote(f"{_NOT_IN_A_WORD}[eE]'", "'", backslashed("'"), backslash=True, doubling=True)
 
 
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+def listed(names: Iterable[str], prefix: str = "") -> str:
+    return ", ".join(prefix + quoted(name) for name in names)
 
 
 def _refused_in_dollar_quotes(value: str) -> str:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from flowgen.api import PermanentError
 from flowgen.errors import did_you_mean
+from flowgen.events.statements import quoted
 from flowgen.tasks.postgres.pool import Session
-from flowgen.tasks.postgres.sql_text import quoted
 from flowgen.tasks.postgres.types import Type
 
 # A row of the catalogue has a new xmin after any change to it.

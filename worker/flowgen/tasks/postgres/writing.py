@@ -8,19 +8,16 @@ from typing import TypeVar
 import psycopg
 
 from flowgen.api import Payload
+from flowgen.events.statements import quoted
 from flowgen.tasks.postgres.blocks import Block, blocks_of, merged
 from flowgen.tasks.postgres.pool import Session
-from flowgen.tasks.postgres.sql_text import quoted
+from flowgen.tasks.postgres.sql_text import listed
 from flowgen.tasks.postgres.tables import Table
 
 Made = TypeVar("Made")
 
 _STAGE = "pg_temp.flowgen_stage"
 _LINE = re.compile(r"^COPY .*?, line (\d+)(?:, column (.*?): (?:\"|null input))?", re.MULTILINE)
-
-
-def _listed(names: Iterable[str], prefix: str = "") -> str:
-    return ", ".join(prefix + quoted(name) for name in names)
 
 
 class Writing:
@@ -65,7 +62,7 @@ class Writing:
         for block in blocks:
             if self._table.refuses_copy:
                 await self._stage([block])
-                names = _listed(block.columns)
+                names = listed(block.columns)
                 rows = f"SELECT {names} FROM {_STAGE} ORDER BY {quoted(self._number)}"
                 done = await self._execute(f"INSERT INTO {self._table.name} ({names}) OVERRIDING SYSTEM VALUE {rows}")
                 count += done.rowcount
@@ -74,7 +71,7 @@ class Writing:
         return count
 
     async def delete(self, blocks: Sequence[Block]) -> int:
-        key, staged = _listed(self._table.key), await self._stage(blocks)
+        key, staged = listed(self._table.key), await self._stage(blocks)
         deleted = await self._execute(f"DELETE FROM {self._table.name} WHERE ({key}) IN (SELECT {key} FROM {staged})")
         return deleted.rowcount
 
@@ -85,14 +82,14 @@ class Writing:
         key = self._table.key
         rows = await self.compute(lambda: [row for block in blocks for row in block.texts()])
         await self._stage([Block(key, rows, 0)])
-        ranks = f"SELECT dense_rank() OVER (ORDER BY {_listed(key)}) FROM {_STAGE} ORDER BY {quoted(self._number)}"
+        ranks = f"SELECT dense_rank() OVER (ORDER BY {listed(key)}) FROM {_STAGE} ORDER BY {quoted(self._number)}"
         same_key = [rank for (rank,) in await (await self._execute(ranks)).fetchall()]
         blocks = await self.compute(lambda: merged(rows, same_key, self._table))
         return sum([await self._upsert_alike([block], any_order) for block in blocks])
 
     async def _upsert_alike(self, blocks: Sequence[Block], any_order: bool) -> int:
         table, given, staged = self._table, blocks[0].columns, await self._stage(blocks)
-        key, number = _listed(table.key), quoted(self._number)
+        key, number = listed(table.key), quoted(self._number)
         written = [name for name in given if not table.columns[name].is_generated]
         changed = [name for name in written if name not in table.key and not table.columns[name].is_always_identity]
         steps = [f"latest AS (SELECT DISTINCT ON ({key}) * FROM {staged} ORDER BY {key}, {number} DESC)"]
@@ -100,13 +97,13 @@ class Writing:
         # An insert checks NOT NULL and draws from sequences before it finds a conflict, so it cannot stand in for an
         # update of some columns.
         if table.key_is_deferrable or len(written) < sum(not each.is_generated for each in table.columns.values()):
-            same = f"({_listed(table.key, 'target.')}) = ({_listed(table.key, 'latest.')})"
+            same = f"({listed(table.key, 'target.')}) = ({listed(table.key, 'latest.')})"
             only_new = f"WHERE NOT EXISTS (SELECT FROM {table.name} AS target WHERE {same})"
             if changed:
                 update = f"UPDATE {table.name} AS target SET {_taking(changed, 'latest')} FROM latest WHERE {same}"
                 # Row-level security makes an update skip a row in silence. The insert then gets it, and is refused.
                 if table.refuses_copy:
-                    update += f" RETURNING {_listed(table.key, 'target.')}"
+                    update += f" RETURNING {listed(table.key, 'target.')}"
                     only_new = f"WHERE NOT EXISTS (SELECT FROM updated AS target WHERE {same})"
                 steps.append(f"updated AS ({update})")
         if not table.key_is_deferrable:
@@ -114,8 +111,8 @@ class Writing:
                 f"UPDATE SET {_taking(changed, 'excluded')}" if changed else "NOTHING"
             )
         # Writers that lock rows in the order of the key do not deadlock.
-        rows = f"SELECT {_listed(written)} FROM latest {only_new} ORDER BY {key if any_order else number}"
-        insert = f"INSERT INTO {table.name} AS target ({_listed(written)}) OVERRIDING SYSTEM VALUE {rows}"
+        rows = f"SELECT {listed(written)} FROM latest {only_new} ORDER BY {key if any_order else number}"
+        insert = f"INSERT INTO {table.name} AS target ({listed(written)}) OVERRIDING SYSTEM VALUE {rows}"
         steps.append(f"inserted AS ({insert} {on_conflict})")
         [(count,)] = await (await self._execute(f"WITH {', '.join(steps)} SELECT count(*) FROM latest")).fetchall()
         return int(count)
@@ -140,7 +137,7 @@ class Writing:
         text = block.text or await self.compute(block.csv)
         self._copying = block
         cursor = self._session.connection.cursor()
-        async with cursor.copy(f"COPY {target} ({_listed(block.columns)}) FROM STDIN (FORMAT csv)") as copy:
+        async with cursor.copy(f"COPY {target} ({listed(block.columns)}) FROM STDIN (FORMAT csv)") as copy:
             await copy.write(text)
         self._copying = None
         return cursor.rowcount

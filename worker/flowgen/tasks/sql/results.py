@@ -10,6 +10,7 @@ import pyarrow.compute
 import pyarrow.types as kinds
 
 from flowgen.api import PermanentError
+from flowgen.events.statements import quoted
 
 # As Arrow, these would lose digits or their offset, be DuckDB's private bytes, or have no place in Parquet.
 _CASTS = {
@@ -64,12 +65,8 @@ def _portable(kind: Any) -> str | None:
         return None
     types = [cast or str(member) for cast, (_, member) in zip(casts, members, strict=True)]
     if kind.id == "struct":
-        types = [f"{_quoted(name)} {text}" for text, (name, _) in zip(types, members, strict=True)]
+        types = [f"{quoted(name)} {text}" for text, (name, _) in zip(types, members, strict=True)]
     return f"{types[0]}[]" if kind.id in ("list", "array") else f"{kind.id}({', '.join(types)})"
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def _has_infinite_time(column: pyarrow.Array) -> bool:
