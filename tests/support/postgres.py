@@ -33,7 +33,10 @@ SETTINGS = {
 }
 _NOBODY = 65534
 _IS_ROOT = os.geteuid() == 0  # PostgreSQL refuses to run as root
-_UNPRIVILEGED = ["setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups"] * _IS_ROOT
+# Its programs are in the checkout, which may lie in a folder that only root can enter. The securebit makes access(2)
+# honour that capability too.
+_MAY_READ = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search", "--securebits=+no_setuid_fixup"]
+_UNPRIVILEGED = ["setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups", *_MAY_READ] * _IS_ROOT
 
 
 class PostgresServer:
