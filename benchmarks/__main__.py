@@ -44,7 +44,9 @@ class Options(argparse.Namespace):
         return int(count * self.scale)
 
     def chosen(self, contenders):
-        return [one for one in contenders if one.name == OURS or not self.alone] + self.peer
+        """Each text given with --only picks the contenders that have it in their name."""
+        words = [word.lower() for word in self.only]
+        return [one for one in contenders if not words or any(word in one.name.lower() for word in words)] + self.peer
 
 
 def peer(text):
@@ -60,7 +62,14 @@ def main():
     parser.add_argument("--runs", type=int, default=3, help="turns for each contender")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of events in a comparison")
     parser.add_argument("--peer", type=peer, action="append", default=[], metavar="NAME=COMMAND")
-    parser.add_argument("--alone", action="store_true", help="leave out the built-in peers")
+    parser.add_argument(
+        "--only",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="run only the built-in contenders with this text in their name; may be repeated",
+    )
+    parser.add_argument("--alone", action="append_const", dest="only", const=OURS, help=f"the same as --only {OURS}")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also write an SVG chart")
     options = parser.parse_args(namespace=Options())
     if unknown := set(options.scenarios) - SCENARIOS.keys():

@@ -15,7 +15,7 @@ import yaml
 from tools.processes import Process, run
 from tools.programs import ROOT, TOOLS, locked
 
-OURS = "Flowgen"
+OURS, TUNED = "Flowgen", "Flowgen, tuned"
 
 
 @dataclass
@@ -50,7 +50,7 @@ def peers_python():
 
 
 def flowgen(folder, name, tasks, **config):
-    """The command that runs these tasks with default settings and the metrics listener on."""
+    """The command that runs these tasks with the metrics listener on."""
     (folder / f"{name}.yaml").write_text(yaml.safe_dump({"flow": {"tasks": tasks}}))
     (folder / f"{name}.config.yaml").write_text(yaml.safe_dump({"health": {"port": 0}, **config}))
     program = Path(sys.executable).with_name("flowgen")

@@ -35,11 +35,20 @@ def transform(order):
     }
 
 
-def order(number):
-    """Exactly 256 bytes of JSON."""
+def is_cancelled(number):
+    return number % 10 == 5
+
+
+def kept(count):
+    """The numbers of those among the first `count` orders that have a result."""
+    return [number for number in range(count) if not is_cancelled(number)]
+
+
+def order(number, status=None):
+    """Exactly 256 bytes of JSON. Unless `status` is given, one order in ten is cancelled."""
     value = {
         "id": number,
-        "status": "paid",
+        "status": status or ("cancelled" if is_cancelled(number) else "paid"),
         "country": "de",
         "customer": {"email": f"Ada.{number % 1000}@Example.com", "tier": "gold" if number % 3 else "basic"},
         "items": [{"sku": "kettle", "qty": 1 + number % 4, "cents": 4990}, {"sku": "mug", "qty": 4, "cents": 850}],
@@ -53,8 +62,11 @@ def check(outputs, count):
     """Raises unless the outputs are exactly those of the orders 0 to count - 1. Returns each one's order number."""
     results = [orjson.loads(output) for output in outputs]
     numbers = [result["id"] for result in results]
-    if sorted(numbers) != list(range(count)):
-        raise AssertionError(f"{count} orders gave {len(numbers)} results, {len(set(numbers))} of them distinct")
+    if sorted(numbers) != (wanted := kept(count)):
+        raise AssertionError(
+            f"{count} orders should give {len(wanted)} results, and gave {len(numbers)}. "
+            f"{len(set(wanted) - set(numbers))} are missing."
+        )
     for result in results:
         if result != transform(orjson.loads(order(result["id"]))):
             raise AssertionError(f"wrong result: {result}")

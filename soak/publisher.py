@@ -40,7 +40,7 @@ class Publisher:
 
     async def _send(self, number):
         try:
-            await self._broker.send(number, order.order(number))
+            await self._broker.send(number, order.order(number, "paid"))
         except self._broker.errors as error:
             self.unconfirmed += 1
             self._last_error = error

@@ -28,7 +28,7 @@ class Output:
 
     def add(self, result, at):
         number = result.get("id") if isinstance(result, dict) else None
-        if not isinstance(number, int) or result != order.transform(orjson.loads(order.order(number))):
+        if not isinstance(number, int) or result != order.transform(orjson.loads(order.order(number, "paid"))):
             self._wrong += 1
         elif number in self._first_arrivals:
             self._duplicated += 1

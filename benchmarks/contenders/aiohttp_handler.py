@@ -11,9 +11,10 @@ from benchmarks.order import transform
 
 
 async def handle(request):
-    return web.Response(
-        body=orjson.dumps(transform(orjson.loads(await request.read()))), content_type="application/json"
-    )
+    result = transform(orjson.loads(await request.read()))
+    if result is None:
+        return web.Response()
+    return web.Response(body=orjson.dumps(result), content_type="application/json")
 
 
 async def main():

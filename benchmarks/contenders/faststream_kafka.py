@@ -25,11 +25,13 @@ async def undecoded(message):
 
 
 async def each(body):
-    await broker.publish(orjson.dumps(transform(orjson.loads(body))), OUTPUT)
+    if result := transform(orjson.loads(body)):
+        await broker.publish(orjson.dumps(result), OUTPUT)
 
 
 async def batch(bodies):
-    await broker.publish_batch(*[orjson.dumps(transform(orjson.loads(body))) for body in bodies], topic=OUTPUT)
+    if results := [orjson.dumps(result) for body in bodies if (result := transform(orjson.loads(body)))]:
+        await broker.publish_batch(*results, topic=OUTPUT)
 
 
 async def main(batched):

@@ -20,7 +20,8 @@ async def undecoded(message):
 
 
 async def each(body):
-    await broker.publish(orjson.dumps(transform(orjson.loads(body))), OUTPUT, stream=OUTPUT)
+    if result := transform(orjson.loads(body)):
+        await broker.publish(orjson.dumps(result), OUTPUT, stream=OUTPUT)
 
 
 async def batch(bodies):

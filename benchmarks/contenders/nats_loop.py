@@ -23,11 +23,18 @@ async def main():
         await client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{INPUT}.bench", b'{"batch":%d}' % PULL, reply=messages)
 
     async def on_message(message):
-        nonlocal sent
+        nonlocal sent, acked
+        result = transform(orjson.loads(message.data))
+        if result is None:
+            await client.publish(message.reply)
+            acked += 1
+            if acked % PULL == 0:
+                await pull()
+            return
         sent += 1
         reply = f"{replies}.{sent}"
         unacked[reply] = message.reply
-        await client.publish(OUTPUT, orjson.dumps(transform(orjson.loads(message.data))), reply=reply)
+        await client.publish(OUTPUT, orjson.dumps(result), reply=reply)
 
     async def on_stored(answer):
         nonlocal acked

@@ -17,5 +17,5 @@ app = Application(
     state_dir=tempfile.gettempdir() + "/flowgen-bench-quix",
     loglevel="WARNING",
 )
-app.dataframe(app.topic(INPUT)).apply(transform).to_topic(app.topic(OUTPUT))
+app.dataframe(app.topic(INPUT)).apply(transform).filter(bool).to_topic(app.topic(OUTPUT))
 app.run()

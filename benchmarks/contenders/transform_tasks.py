@@ -33,11 +33,12 @@ async def main(form, count):
 
         async def work_off(texts):
             outputs.clear()
+            settled = []
             for text in texts:
                 if not inlet.room:
                     await inlet.wait_for_room()
-                inlet.submit(Json(text=text), lambda delivery: None)
-            while len(outputs) + flow.stats("price").failed < len(texts):
+                inlet.submit(Json(text=text), lambda delivery: settled.append(None))
+            while len(settled) < len(texts):
                 await asyncio.sleep(0.001)
 
         await work_off(orders[:5000])  # long enough for every process to start

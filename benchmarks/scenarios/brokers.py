@@ -15,7 +15,7 @@ import uvloop
 from aiokafka import TopicPartition
 
 from benchmarks import order
-from benchmarks.measuring import OURS, Contender, Running, compare, flowgen, module, p99, peers_python
+from benchmarks.measuring import OURS, TUNED, Contender, Running, compare, flowgen, module, p99, peers_python
 from tests.support.kafka import Kafka
 from tests.support.nats import NatsServer
 
@@ -122,18 +122,19 @@ async def _until(condition, process=None):
 
 
 async def _measure(pipe, contender, folder, events):
-    figures, sent = {}, 0
+    figures, sent, results = {}, 0, 0
 
     async def send(bodies):
-        nonlocal sent
+        nonlocal sent, results
         await pipe.publish(bodies)
+        results += sum(not order.is_cancelled(number) for number in range(sent, sent + len(bodies)))
         sent += len(bodies)
 
     async def stored():
         return await pipe.count(pipe.input) >= sent
 
     async def done():
-        return await pipe.count(pipe.output) >= sent and await pipe.acked(sent)
+        return await pipe.count(pipe.output) >= results and await pipe.acked(sent)
 
     def next_orders(count):
         return [order.order(number) for number in range(sent, sent + count)]
@@ -164,6 +165,13 @@ async def _measure(pipe, contender, folder, events):
     return figures
 
 
+def _ours(folder, tasks):
+    """The source's window follows the sink's slots, so that one setting tunes the whole flow."""
+    *before, sink = tasks
+    tuned = [*before, {kind: {**fields, "max_in_flight": 512} for kind, fields in sink.items()}]
+    return [Contender(OURS, flowgen(folder, "default", tasks)), Contender(TUNED, flowgen(folder, "tuned", tuned))]
+
+
 def jetstream(folder, options):
     source = {"subject": "{{env.BENCH_INPUT}}", "stream": {"name": "{{env.BENCH_INPUT}}"}}
     tasks = [
@@ -173,7 +181,7 @@ def jetstream(folder, options):
     ]
     peers = peers_python()
     contenders = [
-        Contender(OURS, flowgen(folder, "jetstream", tasks)),
+        *_ours(folder, tasks),
         Contender("nats-py loop, no engine", module("nats_loop"), target=0.5),
         Contender("FastStream, batch mode", module("faststream_nats", "batch", python=peers), target=2, share=0.5),
         Contender("FastStream, per message", module("faststream_nats", "each", python=peers), target=5, share=0.25),
@@ -196,7 +204,7 @@ def kafka(folder, options):
     ]
     peers = peers_python()
     contenders = [
-        Contender(OURS, flowgen(folder, "kafka", tasks)),
+        *_ours(folder, tasks),
         Contender("Quix Streams", module("quix", python=peers)),
         Contender("FastStream, batch mode", module("faststream_kafka", "batch", python=peers), target=2),
         Contender("FastStream, per message", module("faststream_kafka", "each", python=peers), target=2, share=0.02),

@@ -21,25 +21,29 @@ def http(folder, options):
         Contender("Bare aiohttp handler", module("aiohttp_handler"), target=0.6),
     ]
 
+    orders = [order.order(number) for number in range(10)]
+
     def measure(contender):
         port, figures, counts = free_port(), {}, {}
         url = f"http://127.0.0.1:{port}/orders"
 
-        def answer():
-            request = urllib.request.Request(url, order.order(0), {"Content-Type": "application/json"})
+        def answer(body):
+            request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
             with urllib.request.urlopen(request) as response:
                 return response.read()
 
         def load(seconds, pause_ms=0):
             script = Path(__file__).with_name("wrk.lua")
-            arguments = (order.order(0).decode(), expected.decode(), pause_ms)
+            arguments = (pause_ms, *(text.decode() for pair in zip(orders, expected, strict=True) for text in pair))
             printed = run(wrk, "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", script, url, "--", *arguments)
             counts.update(json.loads(printed.splitlines()[-1]))
             if counts["wrong"]:
                 raise AssertionError(f"{contender.name} gave {counts['wrong']} wrong answers")
 
-        with Running(contender.command, folder, {"BENCH_PORT": str(port)}, ready=answer) as process:
-            order.check([expected := answer()], 1)
+        with Running(contender.command, folder, {"BENCH_PORT": str(port)}, ready=lambda: answer(orders[0])) as process:
+            expected = [answer(body) for body in orders]
+            # Whatever answers a cancelled order, it must not be a result.
+            order.check([text for text in expected if b'"total"' in text], len(orders))
             load(1)
             with process.timed(figures, lambda: counts["requests"]):
                 load(max(options.scaled(4), 1))

@@ -1,5 +1,6 @@
--- Arguments: the request's body, the answer to expect, and each connection's mean pause in milliseconds.
-local threads = {}
+-- Arguments: each connection's mean pause in milliseconds, then pairs of a request's body and the answer to expect.
+-- The requests take turns. wrk does not say which one an answer is for, so each answer must be one that is still due.
+local threads, requests, answers, due, turn = {}, {}, {}, {}, 0
 wrong = 0
 
 function setup(thread)
@@ -7,23 +8,33 @@ function setup(thread)
 end
 
 function init(args)
-  wrk.method = "POST"
-  wrk.body = args[1]
-  wrk.headers["Content-Type"] = "application/json"
-  expected = args[2]
-  local pause = tonumber(args[3])
+  for index = 2, #args, 2 do
+    table.insert(requests, wrk.format("POST", nil, { ["Content-Type"] = "application/json" }, args[index]))
+    table.insert(answers, args[index + 1])
+    due[args[index + 1]] = 0
+  end
+  local pause = tonumber(args[1])
   if pause > 0 then
     delay = function() return math.floor(math.random() * 2 * pause + 0.5) end
   end
 end
 
+function request()
+  turn = turn % #requests + 1
+  due[answers[turn]] = due[answers[turn]] + 1
+  return requests[turn]
+end
+
 function response(status, headers, body)
-  if status ~= 200 or body ~= expected then wrong = wrong + 1 end
+  if status < 300 and (due[body] or 0) > 0 then due[body] = due[body] - 1 else wrong = wrong + 1 end
 end
 
 function done(summary, latency)
   local errors = summary.errors
   local total = errors.connect + errors.read + errors.write + errors.timeout
   for _, thread in ipairs(threads) do total = total + thread:get("wrong") end
-  print(string.format('{"requests": %d, "wrong": %d, "p99_us": %d}', summary.requests, total, latency:percentile(99)))
+  print(string.format(
+    '{"requests": %d, "seconds": %f, "wrong": %d, "p99_us": %d}',
+    summary.requests, summary.duration / 1e6, total, latency:percentile(99)
+  ))
 end

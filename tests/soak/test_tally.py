@@ -11,7 +11,7 @@ from soak.tally import Output
 
 
 def result(number):
-    return order.transform(orjson.loads(order.order(number)))
+    return order.transform(orjson.loads(order.order(number, "paid")))
 
 
 def tally(confirmed, arrivals):
