@@ -1,7 +1,7 @@
 """Rhai scripts and Handlebars templates. The source is in worker/rhai."""
 
 from collections.abc import Mapping
-from typing import Protocol, TypeAlias, TypedDict, final
+from typing import Protocol, TypeAlias, TypedDict, TypeVar, final
 
 class TemplateError(ValueError): ...
 
@@ -46,6 +46,8 @@ class _Envelope(Protocol):
     def task_type(self) -> str: ...
     @property
     def error(self) -> str | None: ...
+
+_AnyEnvelope = TypeVar("_AnyEnvelope", bound=_Envelope)
 
 class _Host(Protocol):
     """Answers `ctx.cache` and `ctx.resource` on the script's thread. What it raises comes out of `run`."""
@@ -110,11 +112,25 @@ class Program:
     def run_inline(self, data: bytes | None, meta: bytes | None, envelope: _Envelope | None) -> Outcome | None:
         """Runs briefly, holding the GIL. None means that it had no effect and needs `run`."""
 
+    def run_each(
+        self, data: list[bytes], meta: list[bytes] | None, envelopes: list[_AnyEnvelope] | None, seconds: float
+    ) -> tuple[list[bytes | None], Outcome | None]:
+        """Runs inline on each record in turn, with a budget for each.
+
+        The list has an entry for each leading record that was plain: its new data, the object from `data` if that is
+        unchanged, or None if it was filtered. If the next record failed, printed, changed its meta, subject or id, or
+        became several events, its outcome comes second. Otherwise that record has had no effect: it is over 64 KiB,
+        it needs `run`, or `seconds` were used up, which is looked at only after a record.
+        """
+
     def run(self, data: bytes | None, meta: bytes | None, envelope: _Envelope | None, host: _Host) -> Outcome:
         """Runs to its limits with the GIL released. Raises MemoryError if the system refuses it a stack."""
 
     def cancel(self) -> None:
         """Ends every run that is under way, and any later one that is not brief."""
+
+def count_json(texts: list[bytes]) -> int:
+    """How many leading texts are surely JSON within the limits. `json_codec.check` must judge the next one."""
 
 def imported_resources(code: str) -> list[str]:
     """The keys of the resources that the code itself imports."""

@@ -2,8 +2,10 @@
 
 mod compare;
 mod read;
+mod validate;
 mod write;
 
 pub use compare::describes;
 pub use read::{Document, read};
+pub use validate::is_surely_valid;
 pub use write::{to_tree, write};

@@ -1,9 +1,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyList};
 
 use crate::compile::names::UnknownName;
 use crate::compile::outline::Outline;
@@ -12,11 +14,16 @@ use crate::compile::{self, Source};
 use crate::failure::Failure;
 use crate::host::{self, Line};
 use crate::results::Emitted;
-use crate::run::{Ending, Envelope, Input, run};
+use crate::run::{Ending, Envelope, Input, Output, run};
 use crate::sandbox::limits::Limits;
 
 pyo3::create_exception!(flowgen._rhai, CompileError, PyValueError);
 
+/// Longer data is read on a thread.
+const MAX_INLINE_INPUT: usize = 64 << 10;
+
+/// A record's data after the script. `None` if it was filtered.
+type Plain<'py> = Option<Bound<'py, PyBytes>>;
 /// The events, the changed meta, the printed lines and the error.
 type Outcome = (Vec<Emitted>, Option<Vec<u8>>, Vec<Line>, Option<String>);
 
@@ -97,6 +104,52 @@ impl Program {
         outcome(run(&self.program, &Input { data, meta, envelope }, true, &self.cancelled))
     }
 
+    fn run_each<'py>(
+        &self,
+        data: &Bound<'py, PyList>,
+        meta: Option<&Bound<'py, PyList>>,
+        envelopes: Option<&Bound<'py, PyList>>,
+        seconds: f64,
+    ) -> PyResult<(Vec<Plain<'py>>, Option<Outcome>)> {
+        if [meta, envelopes].into_iter().flatten().any(|list| list.len() != data.len()) {
+            return Err(PyValueError::new_err("meta and envelopes must have one item for each record"));
+        }
+        let began = Instant::now();
+        let mut results = Vec::with_capacity(data.len());
+        for (index, record) in data.iter().enumerate() {
+            let record = record.cast_into::<PyBytes>()?;
+            let text = self.needs_data().then(|| record.as_bytes());
+            if text.is_some_and(|text| text.len() > MAX_INLINE_INPUT) {
+                break;
+            }
+            let meta = meta.map(|list| list.get_item(index)).transpose()?;
+            let input = Input {
+                data: text,
+                meta: meta.as_ref().map(|meta| meta.extract()).transpose()?,
+                envelope: envelopes.map(|list| list.get_item(index)?.extract()).transpose()?,
+            };
+            let attempt = || run(&self.program, &input, true, &self.cancelled);
+            // Twice, because a short run also passes its time budget when the machine happens to suspend the process.
+            let ending = match attempt() {
+                Ending::NeedsThread => attempt(),
+                ending => ending,
+            };
+            results.push(match ending {
+                Ending::Finished(Ok(output), lines) if lines.is_empty() && is_plain(&output, &input) => {
+                    output.events.first().map(|(text, _)| match text {
+                        Some(text) => PyBytes::new(data.py(), text),
+                        None => record.clone(),
+                    })
+                }
+                ending => return Ok((results, outcome(ending)?)),
+            });
+            if began.elapsed().as_secs_f64() >= seconds {
+                break;
+            }
+        }
+        Ok((results, None))
+    }
+
     fn run(
         &self,
         py: Python<'_>,
@@ -114,6 +167,18 @@ impl Program {
     fn cancel(&self) {
         self.cancelled.store(true, Ordering::Relaxed);
     }
+}
+
+/// Whether the script did no more than filter the record or replace its data.
+fn is_plain(output: &Output, input: &Input) -> bool {
+    output.meta.is_none()
+        && match &output.events[..] {
+            [] | [(_, None)] => true,
+            [(_, Some((subject, id)))] => {
+                input.envelope.as_ref().is_some_and(|envelope| envelope.subject == *subject && envelope.id == *id)
+            }
+            _ => false,
+        }
 }
 
 fn outcome(ending: Ending) -> PyResult<Option<Outcome>> {

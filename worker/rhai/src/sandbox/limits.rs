@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use pyo3::FromPyObject;
 
-const MAX_NESTING: usize = 128;
+pub const MAX_NESTING: usize = 128;
 
 /// The task's `limits`, read from the attributes of the same names.
 #[derive(Clone, Copy, FromPyObject)]
