@@ -143,7 +143,13 @@ async def _interrupt_the_copy(rig, stack, workload, rows):
     await rig.suffer("Worker killed")
     await eventually(lambda: rig.worker.logs("Copying"), _PATIENCE, "the copy to begin again")
     await rig.suffer("Source crashed")
+    begun = len(rig.worker.logs("Copying"))
     rig.target.sql("ALTER TABLE mirror.items DROP CONSTRAINT half")
+    # A table that is rewritten after the snapshot takes a second pass, as does one that the workload truncates then.
+    await eventually(
+        lambda: len(rig.worker.logs("Copying")) > begun or rig.worker.logs("Finished the copy"), _PATIENCE, "a snapshot"
+    )
+    rig.source.sql("VACUUM FULL notes")
     await eventually(lambda: rig.worker.logs("Finished the copy"), _PATIENCE, "the copy to end")
 
 

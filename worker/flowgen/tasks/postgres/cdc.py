@@ -218,8 +218,11 @@ class PostgresCdc(Source[PostgresCdcConfig]):
             self._is_copying = True
             self.log.info(f"Copying {len(tables)} table(s) as of {lsn_text(lsn)}")
             copied = await initial_copy.Copy(snapshot, lsn, progress, self.config.copy_batch_size).run(tables)
-            self.log.info(f"Finished the copy of {len(copied)} table(s)")
-            return len(copied) == len(tables)
+            if altered := [table.sql_name for table in tables if table not in copied]:
+                self.log.info("Some tables were truncated or altered during the copy, so they follow", tables=altered)
+            else:
+                self.log.info("Finished the copy")
+            return not altered
         finally:
             self._is_copying = False
             await snapshot.close()
