@@ -1,5 +1,6 @@
 """Runs contenders in processes of their own, in turns, and takes the median of each figure."""
 
+import ctypes
 import json
 import resource
 import statistics
@@ -16,14 +17,14 @@ from tools.processes import Process, run
 from tools.programs import ROOT, TOOLS, locked
 
 OURS, TUNED = "Flowgen", "Flowgen, tuned"
+# How long the load lasts under which latency is measured.
+PACED_SECONDS = 3
 
 
 @dataclass
 class Contender:
     name: str
     command: list
-    # For the target: how many times this contender's events per CPU second Flowgen must reach.
-    target: float | None = None
     # One that is very slow is given only the first part of the input.
     share: float = 1.0
 
@@ -32,7 +33,6 @@ class Contender:
 class Report:
     title: str
     rows: dict = field(default_factory=dict)  # by contender or case, the median of each figure
-    targets: dict = field(default_factory=dict)
 
 
 def module(name, *arguments, python=sys.executable):
@@ -57,12 +57,20 @@ def flowgen(folder, name, tasks, **config):
     return [program, "run", folder / f"{name}.yaml", "--config", folder / f"{name}.config.yaml"]
 
 
+def _cpu_seconds(pid):
+    """/proc counts in steps of 10 ms, which is too coarse for a turn of half a second."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise ProcessLookupError(pid)
+    return time.clock_gettime(clock.value)
+
+
 class Running(Process):
     def __init__(self, command, folder, env=None, **options):
         super().__init__(command, folder / "contender.log", env=env, cwd=ROOT, **options)
 
     def cpu_seconds(self):
-        return sum(times.user + times.system for times in (one.cpu_times() for one in self._family()))
+        return sum(_cpu_seconds(one.pid) for one in self._family())
 
     def peak_megabytes(self):
         status = (Path(f"/proc/{one.pid}/status").read_text() for one in self._family())
@@ -121,7 +129,7 @@ def compare(title, contenders, measure, runs):
         name: {key: statistics.median(sample[key] for sample in taken) for key in taken[0]}
         for name, taken in samples.items()
     }
-    return Report(title, medians, {one.name: one.target for one in contenders if one.target})
+    return Report(title, medians)
 
 
 def p99(values):

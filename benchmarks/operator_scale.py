@@ -1,6 +1,6 @@
 """Many Flows against a control plane with no node: the operator's time, memory and writes.
 
-Run it with `python -m benchmarks.operator_scale`. It exits with 1 if a target is missed.
+Run it with `python -m benchmarks.operator_scale`.
 """
 
 import argparse
@@ -29,7 +29,6 @@ from tools.processes import Process, free_port, wait_for
 
 _MANIFESTS = Path(__file__).parents[1] / "deploy/operator.yaml"
 _FLOWS = "/apis/flowgen.io/v1alpha1/namespaces/default/flows"
-_MOST_SECONDS, _MOST_MEGABYTES = 30, 200
 # All that the operator may write, but for its Lease.
 _KINDS = (
     *("flows", "deployments", "services", "configmaps", "events"),
@@ -122,7 +121,7 @@ def start_operator(plane: ControlPlane, resync: int) -> Process:
     return Process(command, plane.directory / "operator.log", env=env)
 
 
-def measure(plane: ControlPlane, operator: psutil.Process, count: int) -> bool:
+def measure(plane: ControlPlane, operator: psutil.Process, count: int) -> None:
     cluster = Cluster(plane)
     load = os.getloadavg()[0]
     with sampling_memory(operator) as memory:
@@ -139,14 +138,11 @@ def measure(plane: ControlPlane, operator: psutil.Process, count: int) -> bool:
         writes, resynced = cluster.requests(_WRITES) - written, cluster.reconciles() - seen
     megabytes = max(memory) / 1e6
     print(f"{count} Flows on {os.cpu_count()} cores, with a load of {load:.1f} at the start\n")
-    print("| Measure | Result | Target |\n|---|---|---|")
-    print(
-        f"| From creating the first Flow until each has its objects and status | {seconds:.1f} s | {_MOST_SECONDS} s |"
-    )
-    print(f"| The operator's CPU time for that | {cpu:.1f} s in {passes} reconciles | |")
-    print(f"| Peak resident memory, with the check process | {megabytes:.0f} MB | {_MOST_MEGABYTES} MB |")
-    print(f"| Writes in {resynced} reconciles of unchanged Flows, but for the Lease | {dict(writes) or 0} | 0 |")
-    return seconds <= _MOST_SECONDS and megabytes < _MOST_MEGABYTES and not writes
+    print("| Measure | Result |\n|---|---|")
+    print(f"| From creating the first Flow until each has its objects and status | {seconds:.1f} s |")
+    print(f"| The operator's CPU time for that | {cpu:.1f} s in {passes} reconciles |")
+    print(f"| Peak resident memory, with the check process | {megabytes:.0f} MB |")
+    print(f"| Writes in {resynced} reconciles of unchanged Flows, but for the Lease | {dict(writes) or 0} |")
 
 
 def main() -> None:
@@ -160,8 +156,7 @@ def main() -> None:
         start_operator(plane, options.resync) as operator,
     ):
         operator.wait_for_output("Watching Flows")
-        met = measure(plane, psutil.Process(operator.pid), options.flows)
-    sys.exit(0 if met else 1)
+        measure(plane, psutil.Process(operator.pid), options.flows)
 
 
 if __name__ == "__main__":

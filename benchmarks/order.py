@@ -1,5 +1,7 @@
 """The input and the transform that every contender shares."""
 
+import functools
+
 import orjson
 
 RHAI = """\
@@ -58,6 +60,10 @@ def order(number, status=None):
     return orjson.dumps(value)
 
 
+# Every turn sends and checks the same orders.
+body = functools.cache(order)
+
+
 def check(outputs, count):
     """Raises unless the outputs are exactly those of the orders 0 to count - 1. Returns each one's order number."""
     results = [orjson.loads(output) for output in outputs]
@@ -68,6 +74,6 @@ def check(outputs, count):
             f"{len(set(wanted) - set(numbers))} are missing."
         )
     for result in results:
-        if result != transform(orjson.loads(order(result["id"]))):
+        if result != transform(orjson.loads(body(result["id"]))):
             raise AssertionError(f"wrong result: {result}")
     return numbers

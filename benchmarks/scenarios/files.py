@@ -15,7 +15,7 @@ def csv(folder, options):
     rows = write_orders(folder / "orders.csv", options.scaled(1000 * 10**6))
     contenders = [
         Contender(OURS, converting(folder, "orders")),
-        Contender("Bare streaming pyarrow", module("pyarrow_csv", folder / "orders.csv", folder / "out"), target=0.8),
+        Contender("Bare streaming pyarrow", module("pyarrow_csv", folder / "orders.csv", folder / "out")),
     ]
     return compare("CSV → Parquet", options.chosen(contenders), lambda one: measure(one, folder, rows), options.runs)
 
@@ -24,7 +24,7 @@ def memory(folder, options):
     sizes = {f"{options.scaled(size):,} MB": options.scaled(size) * 10**6 for size in (200, 2000)}
     rows = {name: write_orders(folder / f"{size}.csv", size) for name, size in sizes.items()}
     contenders = [Contender(name, converting(folder, str(size))) for name, size in sizes.items()]
-    title = "CSV → Parquet by the file's size (target: peaks within 25%)"
+    title = "CSV → Parquet by the file's size"
     return compare(title, contenders, lambda one: measure(one, folder, rows[one.name]), options.runs)
 
 

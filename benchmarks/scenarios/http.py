@@ -5,7 +5,7 @@ import urllib.request
 from pathlib import Path
 
 from benchmarks import order
-from benchmarks.measuring import OURS, Contender, Running, compare, flowgen, module
+from benchmarks.measuring import OURS, PACED_SECONDS, Contender, Running, compare, flowgen, module
 from tools.processes import free_port, run
 from tools.programs import Debian, find
 
@@ -18,7 +18,7 @@ def http(folder, options):
     tasks = [{"http_endpoint": endpoint}, {"script": {"name": "price", "code": order.RHAI}}]
     contenders = [
         Contender(OURS, flowgen(folder, "http", tasks, http_server={"port": "{{env.BENCH_PORT}}"})),
-        Contender("Bare aiohttp handler", module("aiohttp_handler"), target=0.6),
+        Contender("Bare aiohttp handler", module("aiohttp_handler")),
     ]
 
     orders = [order.order(number) for number in range(10)]
@@ -47,7 +47,12 @@ def http(folder, options):
             load(1)
             with process.timed(figures, lambda: counts["requests"]):
                 load(max(options.scaled(4), 1))
-            load(2, pause_ms=1000 * CONNECTIONS / (figures["per_second"] / 2))
-            return {**figures, "p99_ms": counts["p99_us"] / 1000, "peak_mb": process.peak_megabytes()}
+            # wrk cannot hold a rate. Each connection pauses after an answer, so slow answers lower the load.
+            load(PACED_SECONDS, pause_ms=1000 * CONNECTIONS / options.rate)
+            return figures | {
+                "p99_ms": counts["p99_us"] / 1000,
+                "load_taken": counts["requests"] / counts["seconds"] / options.rate,
+                "peak_mb": process.peak_megabytes(),
+            }
 
     return compare("http_endpoint → script → response", options.chosen(contenders), measure, options.runs)

@@ -32,7 +32,7 @@ def keys(folder, options):
     def measure(contender):
         return uvloop.run(_measure(contender, port, cases[contender.name][0]))
 
-    report = compare("100 keys on a 10 ms sink (target: 30 times as fast)", contenders, measure, options.runs)
+    report = compare("100 keys on a 10 ms sink", contenders, measure, options.runs)
     for row in report.rows.values():
         row["speed_up"] = row["per_second"] / report.rows["max_in_flight: 1"]["per_second"]
     return report

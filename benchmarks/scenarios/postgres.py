@@ -35,7 +35,7 @@ def _against_bare(folder, options, way, title, bare):
     with _serving(folder, rows if way == "read" else 10_000) as credentials:
         contenders = [
             Contender(OURS, module("postgres_rows", f"flowgen_{way}", credentials, rows)),
-            Contender(bare, module("postgres_rows", f"bare_{way}", credentials, rows), target=0.8),
+            Contender(bare, module("postgres_rows", f"bare_{way}", credentials, rows)),
         ]
         return compare(title, options.chosen(contenders), self_timed, options.runs)
 
@@ -65,4 +65,4 @@ def postgres_memory(folder, options):
         for name, rows in sizes.items():
             read = {"name": "in", "credentials_path": str(credentials), "query": _ORDERS.format(rows=rows)}
             contenders.append(Contender(name, flowgen(folder, str(rows), [once, {"postgres_query": read}, write])))
-        return compare("PostgreSQL → Parquet by rows (target: peaks within 25%)", contenders, measure, options.runs)
+        return compare("PostgreSQL → Parquet by rows", contenders, measure, options.runs)

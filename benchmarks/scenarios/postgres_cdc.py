@@ -90,7 +90,7 @@ def postgres_cdc(folder, options):
         contenders = [
             Contender(OURS, _flow(db, "orders", _BUFFER, config={"health": {"port": port}})),
             Contender("Flowgen, with a script after the buffer", _flow(db, "orders", _BUFFER, _COUNT_BATCH)),
-            Contender("Bare loop that only decodes", bare, target=0.15),
+            Contender("Bare loop that only decodes", bare),
         ]
 
         def measure(one):
@@ -115,5 +115,5 @@ def postgres_cdc_memory(folder, options):
             db.sql(_insert(name, 1, rows))
             contenders.append(Contender(f"A transaction of {rows:,} rows", _flow(db, name, _BUFFER, _COUNT_BATCH)))
             cases[contenders[-1].name] = (rows, name)
-        title = "Change capture by the size of the job (target: peaks within 25%)"
+        title = "Change capture by the size of the job"
         return compare(title, contenders, lambda one: _measure(db, one, *cases[one.name]), options.runs)

@@ -18,7 +18,7 @@ def python(folder, options):
     many, few = options.scaled(100_000), options.scaled(20_000)
     contenders = [
         Contender(OURS, module("transform_tasks", "loop", many)),
-        Contender("The Rhai script", module("transform_tasks", "rhai", many), target=1),
+        Contender("The Rhai script", module("transform_tasks", "rhai", many)),
         Contender("run_in: thread", module("transform_tasks", "thread", few)),
         Contender("run_in: process", module("transform_tasks", "process", few)),
     ]

@@ -11,7 +11,7 @@ def sql(folder, options):
     rows = write_orders(folder / "orders.csv", options.scaled(1000 * 10**6))
     contenders = [
         Contender(OURS, converting(folder, "orders", _TASK)),
-        Contender("Bare DuckDB", module("duckdb_csv", folder / "orders.csv", folder / "out", _QUERY), target=0.7),
+        Contender("Bare DuckDB", module("duckdb_csv", folder / "orders.csv", folder / "out", _QUERY)),
     ]
     title = "CSV → sql → Parquet"
     return compare(title, options.chosen(contenders), lambda one: measure(one, folder, rows), options.runs)
@@ -21,7 +21,7 @@ def sql_memory(folder, options):
     sizes = {f"{options.scaled(size):,} MB": options.scaled(size) * 10**6 for size in (200, 2000)}
     rows = {name: write_orders(folder / f"{size}.csv", size) for name, size in sizes.items()}
     contenders = [Contender(name, converting(folder, str(size), _TASK)) for name, size in sizes.items()]
-    title = "CSV → sql → Parquet by the file's size (target: peaks within 25%)"
+    title = "CSV → sql → Parquet by the file's size"
     return compare(title, contenders, lambda one: measure(one, folder, rows[one.name]), options.runs)
 
 

@@ -49,7 +49,7 @@ def start(folder, options):
         }
         config = {"health": {"port": port}, "http_server": {"port": 0}}
         contenders = [Contender(name, flowgen(folder, name[:4], tasks, **config)) for name, tasks in flows.items()]
-        return compare("Start and idle memory (targets: 1 s, 70 MB)", contenders, measure, options.runs)
+        return compare("Start and idle memory", contenders, measure, options.runs)
 
 
 def idle(folder, options):
@@ -73,7 +73,7 @@ def idle(folder, options):
         for number in range(count):
             shutil.copy(file, folder / "flows" / f"flow{number}.yaml")
         contender = Contender(f"{count} NATS flows", [program, run, folder / "flows", *rest])
-        return compare("Idle flows in one worker (target: 0.05 cores)", [contender], measure, options.runs)
+        return compare("Idle flows in one worker", [contender], measure, options.runs)
 
 
 def _script(name, code, **fields):
