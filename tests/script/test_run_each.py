@@ -28,7 +28,22 @@ switch event.data.action {
     _ => #{ n: event.data.n * 2, from: ctx.meta.from, subject: event.subject },
 }
 """
-ENDINGS = "filter keep forward edit rename renumber stamp print throw cache spin many one none".split()
+ENDINGS = [
+    "filter",
+    "keep",
+    "forward",
+    "edit",
+    "rename",
+    "renumber",
+    "stamp",
+    "print",
+    "throw",
+    "cache",
+    "spin",
+    "many",
+    "one",
+    "none",
+]
 
 
 def compiled(code, **fields):

@@ -23,6 +23,7 @@ from flowgen.api.inlet import FOLDED, UNDECODED, Acknowledger, Cursor, Delivery,
 from flowgen.api.ordering import check_order
 from flowgen.api.replies import Replies
 from flowgen.api.retry import Retry
+from flowgen.api.runs import Arrivals, RecordData, Run, RunResults, RunWrite
 from flowgen.api.schema_checks import check_json_schema, check_schema
 from flowgen.api.task import Batcher, Config, Outputs, Processor, Result, ScheduleState, Source, Task
 from flowgen.errors import PermanentError, TransientError
@@ -57,6 +58,7 @@ __all__ = [
     "UNDECODED",
     "VERBATIM",
     "Acknowledger",
+    "Arrivals",
     "Arrow",
     "Avro",
     "Batcher",
@@ -87,12 +89,16 @@ __all__ = [
     "ProcessorConfig",
     "Progress",
     "Queue",
+    "RecordData",
     "RedeliveringConfig",
     "Renamed",
     "Replies",
     "Result",
     "ResultShape",
     "Retry",
+    "Run",
+    "RunResults",
+    "RunWrite",
     "ScheduleState",
     "Settings",
     "Source",

@@ -4,11 +4,13 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 from flowgen._rhai import CompileError, Program
+from flowgen.api.runs import Run
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 from flowgen.events.event import Event
 from flowgen.events.payloads import Arrow, Json
 from flowgen.scripting.explaining import Explainer
+from flowgen.scripting.runs import run_each
 
 if TYPE_CHECKING:
     from flowgen._rhai import Emitted, Outcome
@@ -55,6 +57,15 @@ class Condition:
         meta = json_codec.dumps(event.meta) if self._needs_meta else None
         outcome = self.program.run_inline(data, meta, event)
         return None if outcome is None else self._verdict(event, outcome, data, meta)
+
+    def test_run(self, run: Run, seconds: float) -> list[bool]:
+        """The verdicts on the first records, up to one that needs a thread or gives no boolean."""
+        verdicts = []
+        for text in run_each(self.program, run, seconds).results:
+            if text not in (b"true", b"false"):
+                break
+            verdicts.append(text == b"true")
+        return verdicts
 
     def test(self, event: Event) -> bool:
         data = event.payload.json() if self._needs_data else None

@@ -1,9 +1,10 @@
 """What a source is given to hand its messages to the flow. All of it is for use on the event loop."""
 
-from collections.abc import AsyncGenerator, Callable, Hashable
+from collections.abc import AsyncGenerator, Callable, Hashable, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from flowgen.api.replies import Replies
+from flowgen.api.runs import Arrivals
 from flowgen.events.event import Event, Failure
 from flowgen.events.payloads import Payload
 
@@ -52,6 +53,12 @@ class Queue(Protocol[Key]):
         the payload's. `deliveries` is the broker's count, this one included.
         """
 
+    def submit_run(self, keys: Sequence[Key], arrivals: Arrivals, ack_all: Callable[[list[Any]], None]) -> None:
+        """Does what `submit` would for each of several first deliveries, at less cost.
+
+        `ack_all` is given the keys of messages that succeed together, in place of a call of `ack` for each.
+        """
+
 
 class Watermark(Protocol[Position]):
     """For one ordered stream of a broker that knows only a position. The worker delivers a failed message again."""
@@ -59,6 +66,10 @@ class Watermark(Protocol[Position]):
     @property
     def full(self) -> bool:
         """A whole window of messages lies past the position."""
+
+    @property
+    def room(self) -> int:
+        """How many more messages fit now, into both this stream and the inlet."""
 
     @property
     def in_flow(self) -> int:
@@ -78,6 +89,9 @@ class Watermark(Protocol[Position]):
         size: int | None = None,
     ) -> None:
         """Call it in the stream's order, after `wait_for_room`."""
+
+    def submit_run(self, position_of: Callable[[int], Position], arrivals: Arrivals) -> None:
+        """Does what `submit` would for each of several messages, at less cost. `position_of` takes an index."""
 
     def submit_undecoded(
         self,

@@ -63,3 +63,7 @@ class TaskStats:
     def observe(self, seconds: float) -> None:
         self.seconds += seconds
         self.durations[0 if seconds <= SHORTEST else bisect_left(DURATION_BOUNDS, seconds)] += 1
+
+    def observe_many(self, count: int, seconds_each: float) -> None:
+        self.seconds += count * seconds_each
+        self.durations[bisect_left(DURATION_BOUNDS, seconds_each)] += count

@@ -11,6 +11,7 @@ from flowgen.api.config import TaskConfig
 from flowgen.api.context import DISCONNECTED, TaskContext
 from flowgen.api.deferred import Deferred
 from flowgen.api.inlet import Inlet
+from flowgen.api.runs import Run, RunResults, RunWrite
 from flowgen.events.event import Event
 from flowgen.events.payloads import Payload, not_a_payload
 
@@ -80,6 +81,8 @@ class Processor(Task[Config]):
     takes_failed = False
     # With `takes_failed`: whether a failure that may be an outage goes past it, and so still fails its message.
     skips_transient_failures = False
+    # Whether a task that has `process_run` or `write_run` wants runs just now.
+    takes_runs = True
 
     @abstractmethod
     def process(self, event: Event) -> Result:
@@ -91,6 +94,20 @@ class Processor(Task[Config]):
 
         Whatever it raises fails this event alone. It is cancelled if the flow stops before it has finished.
         """
+
+    def process_run(self, run: Run, seconds: float) -> RunResults:
+        """Optional, for a task that never waits: does what `process` would for the first records, and never raises.
+
+        It stops after about `seconds`, and is then called again. If it handles none, the next goes to `process`.
+        """
+        return RunResults(())
+
+    def write_run(self, run: Run, write: RunWrite) -> int:
+        """Optional, for a sink at the end of a branch: starts to write the first records, and returns how many.
+
+        It never raises, and tells `write` the outcomes in a later turn of the loop. The others go to `process`.
+        """
+        return 0
 
 
 class Batcher(Task[Config]):
@@ -109,6 +126,10 @@ class Batcher(Task[Config]):
     @abstractmethod
     def combine(self, events: Sequence[Event], partition: str | None, reason: str) -> Payload:
         """Raising fails the batch, as a task below it could."""
+
+    def combine_data(self, payloads: list[Payload], reason: str) -> Payload:
+        """Optional, for a task that admits any JSON and has no partitions. It stands in for `combine` after a run."""
+        raise NotImplementedError
 
 
 @dataclass

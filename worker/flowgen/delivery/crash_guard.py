@@ -69,6 +69,10 @@ class CrashGuard:
             else max(window, int(_LEAST_SEARCHED * _WIDENING ** min(widenings, _MOST_WIDENINGS)))
         )
 
+    @property
+    def is_open(self) -> bool:
+        return not self._holding
+
     def admits(self, entrance: Entrance, message: MessageAck) -> bool:
         if self._holding:
             return message is self._chosen

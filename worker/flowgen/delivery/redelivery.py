@@ -1,20 +1,35 @@
 """The one redelivery policy: whose fault a failure is, and what then becomes of the message."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from time import perf_counter
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from flowgen.api.config import RedeliveringConfig
 from flowgen.api.inlet import Acknowledger
 from flowgen.api.replies import Replies
+from flowgen.api.runs import Arrivals
 from flowgen.delivery.dead_letter_format import Message, Verdict
 from flowgen.delivery.dead_letters import DeadLetters
 from flowgen.delivery.failure_counts import FailureCounts, Record
+from flowgen.delivery.runs import QueueRun
 from flowgen.engine.entrance import Entrance, MessageAck, size_of
 from flowgen.events.event import Failure
-from flowgen.events.payloads import Payload
+from flowgen.events.payloads import Json, Payload
+
+if TYPE_CHECKING:
+    from flowgen.engine.runs.feeder import RunFeeder
 
 Key = TypeVar("Key", bound=Hashable)
+
+# Fewer messages cost less as events.
+SHORTEST_RUN = 4
+
+
+def one_by_one(arrivals: Arrivals) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    """Each index, with the arguments that `submit` takes after a key."""
+    for index, data in enumerate(arrivals.data):
+        payload = Json(text=data) if isinstance(data, bytes) else data
+        yield index, (payload, *arrivals.envelope_of(index), arrivals.sizes[index])
 
 
 class Redelivery(Generic[Key]):
@@ -72,6 +87,29 @@ class Redelivery(Generic[Key]):
         )
         self._dead_letters.send(delivery, Message(payload, subject, id, meta, timestamp), record.verdict)
         return delivery
+
+    def submit_run(self, keys: Sequence[Key], arrivals: Arrivals, ack_all: Callable[[list[Any]], None]) -> None:
+        have_failed = self.counts and not self.counts.keys().isdisjoint(keys)
+        feeder = None if have_failed else self.feeder_for(arrivals)
+        if feeder is None:
+            for index, message in one_by_one(arrivals):
+                self.submit(keys[index], *message)
+        else:
+            feeder.submit(arrivals, QueueRun(keys, ack_all, self.new_delivery), self._timeout)
+
+    def feeder_for(self, arrivals: Arrivals) -> "RunFeeder | None":
+        """None if the messages had better go one by one."""
+        if len(arrivals.data) < SHORTEST_RUN:
+            return None
+        from flowgen.engine.runs.feeder import RunFeeder
+
+        feeder = self._entrance.feeder
+        if not isinstance(feeder, RunFeeder):
+            feeder = self._entrance.feeder = RunFeeder(self._entrance)
+        return feeder if feeder.is_worthwhile else None
+
+    def new_delivery(self, key: Key, size: int) -> MessageAck:
+        return MessageAck(self._entrance, self._settled, key, size)
 
     def refuse(self, key: Key, message: Message, size: int, cause: str) -> MessageAck:
         """A delivery that fails in the source itself."""

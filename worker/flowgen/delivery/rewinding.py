@@ -8,7 +8,8 @@ import asyncio
 from collections import deque
 from typing import Any
 
-from flowgen.delivery.watermark import Position, StreamMessage, StreamWatermark, UndecodedMessage
+from flowgen.delivery.stream_messages import StreamMessage, UndecodedMessage
+from flowgen.delivery.watermark import Position, StreamWatermark
 from flowgen.engine.in_order import Round
 from flowgen.events.event import Failure
 
@@ -89,8 +90,9 @@ class RewindingWatermark(StreamWatermark[Position]):
 
     def _rewind(self) -> None:
         # Copies, since a delivery that timed out may still be in the flow, and must stay in the round that has ended.
-        self._messages = deque(map(_copy, self._messages))
-        self._unsent = deque(message for message in self._messages if message.content is not None)
+        copies = [_copy(message) for message in self._messages if isinstance(message, StreamMessage)]  # it has no runs
+        self._messages = deque(copies)
+        self._unsent = deque(message for message in copies if message.content is not None)
         self._round, self._step = Round(), 1
         self._send_step()
 

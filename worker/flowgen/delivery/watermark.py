@@ -6,17 +6,20 @@ window is counted from that position, so a message that keeps failing pauses its
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import time_ns
 from typing import Any, Generic, TypeVar
 
 from flowgen.api.config import RedeliveringConfig
+from flowgen.api.runs import Arrivals
 from flowgen.delivery.crash_guard import CrashGuard
 from flowgen.delivery.dead_letter_format import Message
 from flowgen.delivery.dead_letters import DeadLetters
 from flowgen.delivery.failure_counts import FailureCounts
-from flowgen.delivery.redelivery import Redelivery
-from flowgen.engine.entrance import Entrance, MessageAck, size_of
+from flowgen.delivery.redelivery import Redelivery, one_by_one
+from flowgen.delivery.runs import StreamRun
+from flowgen.delivery.stream_messages import RunMember, StreamMessage, UndecodedMessage
+from flowgen.engine.entrance import Entrance, size_of
 from flowgen.errors import PermanentError
 from flowgen.events.payloads import Payload
 
@@ -25,32 +28,12 @@ Position = TypeVar("Position")
 _STUCK = "MessageStuck"
 _SECONDS_UNTIL_STUCK = 30.0
 
-# Payload, subject, id, meta, timestamp and size.
-_Content = tuple[Payload, str | None, str | None, dict[str, Any] | None, int | None, int]
-
 
 class GuardedEntrance(Entrance):
     """An entrance that knows its flow's dead_letter chain, if there is one."""
 
     dead_letters: DeadLetters | None = None
     crash_guard: CrashGuard | None = None
-
-
-class StreamMessage:
-    __slots__ = ("content", "delivery", "position", "round")
-
-    round: object  # only in a stream that rewinds
-
-    def __init__(self, position: Any, content: _Content | None) -> None:
-        self.position = position
-        self.content = content  # None once it is done
-        self.delivery: MessageAck | None = None
-
-
-class UndecodedMessage(StreamMessage):
-    __slots__ = ("decode",)
-
-    decode: Callable[[], tuple[Payload, dict[str, Any]]]
 
 
 class StreamWatermark(Generic[Position]):
@@ -72,7 +55,8 @@ class StreamWatermark(Generic[Position]):
         self._on_progress = on_progress
         self._on_full = on_full or inlet.set_paused
         self._policy = Redelivery[StreamMessage](inlet, config, self, self._name, inlet.dead_letters, FailureCounts())
-        self._messages: deque[StreamMessage] = deque()
+        self._messages: deque[StreamMessage | StreamRun] = deque()
+        self._length = 0  # with each message of a run counted
         self._timers: dict[StreamMessage, asyncio.TimerHandle] = {}
         self._reserved = 0  # the bytes of messages that have failed and are not in the flow
         self._watchdog: asyncio.TimerHandle | None = None
@@ -84,7 +68,11 @@ class StreamWatermark(Generic[Position]):
         self._closed = False
 
     def __len__(self) -> int:
-        return len(self._messages)
+        return self._length
+
+    @property
+    def room(self) -> int:
+        return 0 if self.full else max(min(self._inlet.window - self._length, self._inlet.room), 0)
 
     def submit(
         self,
@@ -99,8 +87,26 @@ class StreamWatermark(Generic[Position]):
         size = size_of(payload) if size is None else size
         message = StreamMessage(position, (payload, subject, id, {} if meta is None else meta, timestamp, size))
         self._messages.append(message)
+        self._length += 1
         self._deliver(message, None if self._guard is not None and self._may_have_crashed(timestamp) else 1)
-        if not self.full and len(self._messages) >= self._inlet.window:
+        if not self.full and self._length >= self._inlet.window:
+            self._fill()
+
+    def submit_run(self, position_of: Callable[[int], Position], arrivals: Arrivals) -> None:
+        count, guard = len(arrivals.data), self._guard
+        has_suspects = guard is not None and self._submitted < guard.suspects_in_a_stream(self._inlet.window)
+        feeder = None if has_suspects or self._inlet.rewinds else self._policy.feeder_for(arrivals)
+        if feeder is None:
+            for index, message in one_by_one(arrivals):
+                self.submit(position_of(index), *message)
+            return
+        run = StreamRun(position_of, arrivals, self._acked_in_run, self._policy.new_delivery)
+        self._messages.append(run)
+        self._length += count
+        self._submitted += count
+        self.in_flow += count
+        feeder.submit(arrivals, run, self._config.ack_timeout)
+        if not self.full and self._length >= self._inlet.window:
             self._fill()
 
     def submit_undecoded(
@@ -116,18 +122,20 @@ class StreamWatermark(Generic[Position]):
         message = UndecodedMessage(position, (payload, subject, id, meta, timestamp, size_of(payload)))
         message.decode = decode
         self._messages.append(message)
+        self._length += 1
         self._decode_and_deliver(message)
-        if not self.full and len(self._messages) >= self._inlet.window:
+        if not self.full and self._length >= self._inlet.window:
             self._fill()
 
     def pass_over(self, position: Position) -> None:
         if not self._messages:
             if not self._closed:
                 self._on_progress(position)
-        elif self._messages[-1].content is None:
-            self._messages[-1].position = position
+        elif isinstance(last := self._messages[-1], StreamMessage) and last.content is None:
+            last.position = position
         else:
             self._messages.append(StreamMessage(position, None))
+            self._length += 1
 
     async def wait_for_room(self) -> None:
         await self._inlet.wait_for_room()
@@ -151,15 +159,21 @@ class StreamWatermark(Generic[Position]):
     def close(self) -> None:
         self.stop()
         self._closed = True
-        for message in reversed(self._messages):
-            if message.delivery is not None:
-                message.delivery.abandon()
+        self._inlet.dissolve_runs()
+        for entry in reversed(self._messages):
+            for message in reversed(entry.members.values()) if isinstance(entry, StreamRun) else [entry]:
+                if message.delivery is not None:
+                    message.delivery.abandon()
         if self.full:
             self.full = False
             self._on_full(False)
 
     def ack(self, message: StreamMessage, /) -> None:
         message.delivery = None
+        if type(message) is RunMember:
+            message.content = None
+            self._acked_in_run(message.run, (message.number,))
+            return
         self.in_flow -= 1
         if not self._closed:
             message.content = None
@@ -176,9 +190,18 @@ class StreamWatermark(Generic[Position]):
         self._reserve(message.content[-1])
         self._timers[message] = self._inlet.supervisor.later(delay, self._deliver_again, message)
         record = self._policy.counts.get(message)
-        if message is self._messages[0] and record is not None and record.failure and record.failed_deliveries:
+        head = self._messages[0]
+        is_first = message is (head.first if isinstance(head, StreamRun) else head)
+        if is_first and record is not None and record.failure and record.failed_deliveries:
             cause = f"in '{record.failure.task}': {record.failure.message}"
             self._report(f"holds back its cursor: delivery {record.failed_deliveries} failed {cause}")
+
+    def _acked_in_run(self, run: StreamRun, numbers: Sequence[int]) -> None:
+        self.in_flow -= len(numbers)
+        if not self._closed:
+            run.mark_done(numbers)
+            if run is self._messages[0]:
+                self._advance()
 
     def _deliver(self, message: StreamMessage, deliveries: int | None) -> None:
         assert message.content is not None
@@ -225,10 +248,22 @@ class StreamWatermark(Generic[Position]):
         return is_near and (timestamp is None or timestamp < self._opened_at)
 
     def _advance(self) -> None:
-        messages = self._messages
-        while messages and messages[0].content is None:
-            position = messages.popleft().position
-        self._on_progress(position)
+        messages, last = self._messages, None
+        while messages:
+            head = messages[0]
+            if head.content is None:
+                last = messages.popleft()
+                self._length -= 1
+            elif type(head) is StreamRun and (passed := head.pass_done()):
+                last = head
+                self._length -= passed
+                if head.is_passed:
+                    messages.popleft()
+            else:
+                break
+        if last is None:
+            return
+        self._on_progress(last.position)
         if self._reported:
             self._reported = False
             self._inlet.context.recover(_STUCK, self._stream)
@@ -239,7 +274,7 @@ class StreamWatermark(Generic[Position]):
             self._on_full(False)
 
     def _has_room(self) -> bool:
-        return len(self._messages) < self._inlet.window
+        return self._length < self._inlet.window
 
     def _report_slow(self) -> None:
         if not self._reported:
@@ -249,6 +284,8 @@ class StreamWatermark(Generic[Position]):
         self._reported = True
         self._inlet.context.report(_STUCK, f"The {self._name(self._messages[0])} {trouble}", self._stream)
 
-    def _name(self, message: StreamMessage) -> str:
+    def _name(self, message: StreamMessage | StreamRun) -> str:
+        if isinstance(message, StreamRun):
+            return f"message {message.name_of_first} of {self._stream}"
         id = message.content[2] if message.content else None
         return f"message {id or message.position} of {self._stream}"

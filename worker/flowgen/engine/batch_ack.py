@@ -6,9 +6,11 @@ from typing import Any, Protocol
 
 from flowgen.api.context import TaskContext
 from flowgen.api.replies import Replies
+from flowgen.api.task import Batcher
 from flowgen.engine.acks import Ack
 from flowgen.engine.supervisor import Supervisor
 from flowgen.events.event import Event, Failure
+from flowgen.events.payloads import Payload
 
 
 class Owner(Protocol):
@@ -51,6 +53,13 @@ class BatchAck(Ack):
     @property
     def may_have_come_again(self) -> bool:
         return any(member.may_have_come_again for member in self.members)
+
+    @property
+    def first_meta(self) -> dict[str, Any]:
+        return self.events[0].meta
+
+    def combine(self, task: Batcher[Any]) -> Payload:
+        return task.combine(self.events, self.partition, self.reason)
 
     def messages(self) -> Iterator[Ack]:
         for member in self.members:

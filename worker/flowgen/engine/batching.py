@@ -6,7 +6,7 @@ import math
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from time import perf_counter, time_ns
-from typing import Any
+from typing import Any, Protocol
 
 from flowgen.api.task import Batcher
 from flowgen.engine.acks import Ack, failure_of
@@ -28,12 +28,27 @@ _BYTES_PER_PARTITION = 1024
 _Key = tuple[str | None, Ack | None]
 
 
+class HeldRun(Protocol):
+    """Records of a run, at rest in a batch that is filling."""
+
+    def __len__(self) -> int: ...
+
+    def wake(self) -> None: ...
+
+    def acks(self) -> Iterator[Ack]: ...
+
+    def batch(self, owner: "BatchNode", pieces: list[Any], reason: str) -> BatchAck:
+        """The ack of a batch that has this among its pieces."""
+
+
 @dataclasses.dataclass(slots=True)
 class _Filling:
-    events: list[Event]
+    pieces: list[Any]  # events, and `HeldRun`s
     timer: asyncio.TimerHandle
     began: float
+    count: int = 0
     bytes: int = 0
+    run: HeldRun | None = None  # one of them, if there are any
 
 
 class BatchNode(Node):
@@ -76,7 +91,8 @@ class BatchNode(Node):
 
     def held(self) -> Iterator[Ack]:
         for filling in self._filling.values():
-            yield from (event.ack for event in filling.events)
+            for piece in filling.pieces:
+                yield from (piece.ack,) if type(piece) is Event else piece.acks()
         yield from self._outgoing
 
     def abort(self) -> None:
@@ -101,25 +117,47 @@ class BatchNode(Node):
         self._sent.remove(batch)
         self.splitter.batch_ended(batch, failure)
 
+    def room_in_batch(self) -> int:
+        filling = self._filling.get((None, None))
+        return self.task.size - (filling.count if filling else 0)
+
+    def fits(self, count: int, size: int) -> bool:
+        """Whether that many events would join the batch of a task with no partitions, and cause no early flush."""
+        return count <= self.room_in_batch() and self._bytes + size <= self.max_bytes
+
+    def add_run(self, run: HeldRun, size: int) -> None:
+        """Call it if the run `fits`."""
+        self.stats.received += len(run)
+        filling = self._put((None, None), run, len(run), size)
+        filling.run = run
+        self._after_adding((None, None), filling)
+
     def _add(self, event: Event, partition: str | None, size: int) -> None:
-        task = self.task
         # Batches are sent only once this event is in its place, since sending may bring in the next one.
         while self._bytes + size > self.max_bytes and self._filling:
             self._close(next(iter(self._filling)), "source_full")
-        key = (partition, event.ack if task.per_message else None)
+        key = (partition, event.ack if self.task.per_message else None)
+        filling = self._put(key, event, 1, size)
+        event.ack.rest()
+        self._after_adding(key, filling)
+
+    def _put(self, key: _Key, piece: Event | HeldRun, count: int, size: int) -> _Filling:
         filling = self._filling.get(key)
         if filling is None:
-            timer = self.supervisor.later(task.timeout, self._flush, key, "timeout")
+            timer = self.supervisor.later(self.task.timeout, self._flush, key, "timeout")
             filling = self._filling[key] = _Filling([], timer, perf_counter())
             size += _BYTES_PER_PARTITION if len(self._filling) > 1 else 0
-        filling.events.append(event)
+        filling.pieces.append(piece)
+        filling.count += count
         filling.bytes += size
         self._bytes += size
-        self.holding += 1
-        event.ack.rest()
-        if len(filling.events) >= task.size:
+        self.holding += count
+        return filling
+
+    def _after_adding(self, key: _Key, filling: _Filling) -> None:
+        if filling.count >= self.task.size:
             self._close(key, "size")
-        elif task.per_message or self._sources_are_stopped():
+        elif self.task.per_message or self._sources_are_stopped():
             self.look_soon()
         if self._outgoing:
             self._send_outgoing()
@@ -132,12 +170,15 @@ class BatchNode(Node):
     def _close(self, key: _Key, reason: str) -> None:
         filling = self._filling.pop(key)
         filling.timer.cancel()
-        self.holding -= len(filling.events)
+        self.holding -= filling.count
         self._bytes -= filling.bytes
         self.stats.observe(perf_counter() - filling.began)
-        for event in filling.events:
-            event.ack.wake()
-        self._outgoing.append(BatchAck(self, filling.events, key[0], reason))
+        pieces, run = filling.pieces, filling.run
+        for piece in pieces:
+            (piece.ack if type(piece) is Event else piece).wake()
+        self._outgoing.append(
+            BatchAck(self, pieces, key[0], reason) if run is None else run.batch(self, pieces, reason)
+        )
 
     def _try_again(self, batches: list[BatchAck]) -> None:
         # They go ahead of newer batches. The ack that calls this may be deep inside another task's call.
@@ -150,18 +191,18 @@ class BatchNode(Node):
                 self.free -= 1
 
     def _send_batch(self, batch: BatchAck) -> bool:
-        task, first = self.task, batch.events[0]
+        task = self.task
         self._sent.add(batch)
         # A batch goes on in the trace of its first event, and is linked to the others.
         span, meta = (
-            begin_span(self.context, first.meta, others=batch.events[1:])
+            begin_span(self.context, batch.first_meta, others=batch.events[1:])
             if self.context.flow.tracer
-            else (None, first.meta)
+            else (None, batch.first_meta)
         )
         end_span(self.context, span)
         event = Event(Json(None), task.name, None, meta, time_ns() // 1000, task.origin, batch)
         try:
-            event.payload = task.combine(batch.events, batch.partition, batch.reason)
+            event.payload = batch.combine(task)
             if not isinstance(event.payload, Payload):
                 raise TypeError(f"combine returned {type(event.payload).__name__}")
         except BaseException as raised:

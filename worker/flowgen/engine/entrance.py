@@ -187,8 +187,7 @@ class MessageAck(Ack):
             if entrance._on_room is not None:
                 entrance._on_room()
         except BaseException as error:
-            entrance.context.log.error("The source could not settle a message", error=describe(error))
-            entrance.supervisor.crash(error)
+            entrance.fail_to_settle(error)
         entrance._settling = was_settling
         if entrance._waiters:
             entrance.announce_change()
@@ -197,7 +196,29 @@ class MessageAck(Ack):
         self._entrance.context.log_failure("Task failed", failure.message, task=failure.task)
 
 
+class Feeder(Protocol):
+    """Holds an entrance's runs, which wait behind its queue. While it is busy, the entrance is blocked."""
+
+    waiting: int
+
+    @property
+    def is_busy(self) -> bool: ...
+
+    def feed_soon(self) -> None:
+        """It calls the entrance's `taken` when it has nothing more to send, or the queue must go first."""
+
+    def queue_all(self) -> None:
+        """Moves the records that wait into the entrance's queue."""
+
+    def dissolve(self) -> None:
+        """Gives every record an ack of its own, and every write a job, for the rare work that needs those."""
+
+
 class Gate(Protocol):
+    @property
+    def is_open(self) -> bool:
+        """Whether it admits every message that has not been delivered before."""
+
     def admits(self, entrance: "Entrance", message: MessageAck) -> bool:
         """If it does not, the message and those behind it wait until the gate calls `resume`."""
 
@@ -208,7 +229,7 @@ class Entrance(Window):
     `abort` fails every message that is still in the flow, so a source hears of each one exactly once.
     """
 
-    __slots__ = ("_blocked", "_queue", "_settling", "_traces", "gate", "unsettled")
+    __slots__ = ("_blocked", "_queue", "_settling", "_traces", "feeder", "gate", "unsettled")
 
     def __init__(self, source: Source[Any], supervisor: Supervisor, timeouts: Timeouts) -> None:
         super().__init__(source.context, supervisor)
@@ -217,6 +238,7 @@ class Entrance(Window):
         self.unsettled = 0  # submitted, and the source has not been told the outcome
         self.gave_up = False  # a message failed for good, so the worker exits with 1
         self.redelivers = False
+        self.feeder: Feeder | None = None
         self.gate: Gate | None = None
         self.gated = False  # the gate has refused the first of the queue
         self.held = False  # the gate lets one message at a time into the whole flow
@@ -227,7 +249,12 @@ class Entrance(Window):
 
     @property
     def queued(self) -> int:
-        return len(self._queue)
+        return len(self._queue) + (self.feeder.waiting if self.feeder else 0)
+
+    @property
+    def is_settling(self) -> bool:
+        """Whether its source is being told an outcome, deep inside other tasks' calls."""
+        return self._settling
 
     @property
     def first_queued(self) -> MessageAck | None:
@@ -242,8 +269,9 @@ class Entrance(Window):
     def may_send_more(self) -> bool:
         """While it is stopped. A full window opens when a moving message settles, which is worth waiting for."""
         if self.held and self.gated:
-            return self.moving > len(self._queue)
-        return bool(self._queue) or (self.moving > 0 and not self._exhausted)
+            return self.moving > self.queued
+        is_feeding = self.feeder is not None and self.feeder.is_busy
+        return bool(self._queue) or is_feeding or (self.moving > 0 and not self._exhausted)
 
     def crash(self, error: Exception) -> None:
         self.supervisor.crash(error)
@@ -292,6 +320,8 @@ class Entrance(Window):
         )
         self.stats.received += 1
         if self._blocked:
+            if self.feeder is not None:
+                self.feeder.queue_all()
             self._queue[message] = event
         elif self._settling:
             # A settling callback runs deep inside other tasks' calls, which this message must not overtake.
@@ -332,7 +362,64 @@ class Entrance(Window):
             if queue and perf_counter() > yield_at:
                 self.supervisor.soon(self.taken)
                 return
-        self._blocked = False
+        if self.feeder is not None and self.feeder.waiting:
+            self.feeder.feed_soon()
+        else:
+            self._blocked = False
+
+    def enter_together(self, count: int, size: int) -> bool:
+        """Counts the messages of a run. Returns whether nothing is before them, so that their feeder must start."""
+        self.in_runs += count
+        self.unsettled += count
+        self.moving += count
+        self.bytes += size
+        self.stats.received += count
+        if self.on_stopped and self.full:
+            self._tell_buffers()
+        was_blocked, self._blocked = self._blocked, True
+        return not was_blocked
+
+    def ack_together(self, count: int, size: int, seconds: float, tell_source: Callable[[], None]) -> None:
+        """Does for messages of a run what a `MessageAck` does when it ends well."""
+        self.in_runs -= count
+        self.unsettled -= count
+        self.moving -= count
+        self.bytes -= size
+        self.stats.observe_many(count, seconds)
+        self.stats.acked += count
+        was_settling, self._settling = self._settling, True
+        try:
+            tell_source()
+            if self._on_room is not None:
+                self._on_room()
+        except BaseException as error:
+            self.fail_to_settle(error)
+        self._settling = was_settling
+        if self._waiters:
+            self.announce_change()
+
+    def take_over(self, message: MessageAck, event: Event, began: float, timeout: float | None) -> None:
+        """For a message that has left its run, and that its new ack has counted once more."""
+        self.in_runs -= 1
+        self.unsettled -= 1
+        self.moving -= 1
+        self.bytes -= message.size
+        message._event, message._began = event, began
+        if timeout is not None:
+            left = max(began + timeout - perf_counter(), 0.0)
+            message._timer = self.supervisor.later(left, message._time_out, timeout)
+
+    def enqueue(self, event: Event) -> None:
+        """For the feeder, while the entrance is blocked."""
+        self._queue[event.ack] = event
+
+    def dissolve_runs(self) -> None:
+        if self.feeder is not None:
+            self.feeder.dissolve()
+
+    def fail_to_settle(self, error: BaseException) -> None:
+        self.context.log.error("The source could not settle a message", error=describe(error))
+        self.supervisor.crash(error)
 
     def set_held(self, held: bool) -> None:
         self.held = held
@@ -352,11 +439,13 @@ class Entrance(Window):
         return self._queue.pop(message)
 
     def withdraw_all(self) -> None:
+        self.dissolve_runs()
         for message in list(self._queue):
             message.withdraw()
 
     def abort(self) -> None:
         self._blocked = True  # nothing that is submitted from now on reaches a task
+        self.dissolve_runs()
         self._queue.clear()
         for message in sorted(self.live, key=attrgetter("_began")):
             message.abort()

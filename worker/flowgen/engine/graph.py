@@ -72,7 +72,7 @@ class Graph(Generic[Inlet]):
             if isinstance(outlet, Node):
                 for parent in parents:
                     self.outlets[parent].connect(outlet)
-            if isinstance(outlet, Node):
+                outlet.joins_branches = len(parents) > 1
                 outlet.answers_callers = all(map(_leaves_requests_alone, above[index]))
                 if isinstance(step.config, ProcessorConfig) and step.config.needs_order():
                     from flowgen.engine.in_order import watch
@@ -89,7 +89,7 @@ class Graph(Generic[Inlet]):
             if any(child.when is not None for child in outlet.children):
                 from flowgen.engine.routing import Router
 
-                outlet.send = Router(outlet).send
+                outlet.send = outlet.own_send = Router(outlet)
         self.nodes = [outlet for outlet in self.outlets.values() if isinstance(outlet, Node)]
         self._timeouts.nodes = [node for node in self.nodes if isinstance(node, ProcessorNode)]
         for _, inlet in self.sources:

@@ -21,7 +21,7 @@ from flowgen.events.event import Event, Failure
 from flowgen.events.payloads import Json
 from flowgen.settings import per_event_templates
 
-# How long a run of inline work may keep the event loop to itself.
+# How long inline work may keep the event loop to itself.
 TIME_SLICE = 0.005
 
 
@@ -52,11 +52,17 @@ class Outlet:
         self.supervisor = supervisor
         self.children: list[Node] = []
         self.send: Callable[[Event, Sender], bool] = self._end_at_leaf
+        self.own_send: object = self.send  # as the graph has wired it
         self._replying = Preloader(supervisor, _preload_reply, self._reply)
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether something, such as a tap, wants to see each event that it sends."""
+        return self.send is not self.own_send
 
     def connect(self, child: "Node") -> None:
         self.children.append(child)
-        self.send = child.receive if len(self.children) == 1 else self._fan_out
+        self.send = self.own_send = child.receive if len(self.children) == 1 else self._fan_out
 
     def _end_at_leaf(self, event: Event, sender: Sender) -> bool:
         ack = event.ack
@@ -85,13 +91,15 @@ class Node(Outlet, ABC):
     `start` lets no error of the task's own code escape. Any other is the engine's, and restarts the flow.
     """
 
-    __slots__ = ("_preloader", "_pumping", "free", "waiting")
+    __slots__ = ("_preloader", "_pumping", "free", "on_room", "waiting")
 
     def __init__(self, task: Task[Any], supervisor: Supervisor, slots: int) -> None:
         super().__init__(task.context, supervisor)
         self.slots = self.free = slots
         # The first is in the waiting place. The others are still in their senders' slots.
         self.waiting: deque[tuple[Event, Sender]] = deque()
+        self.on_room: Callable[[], None] | None = None  # told once, by a run that waits at its source for a slot
+        self.joins_branches = False
         self.failures_matter_below = True
         self.on_failed: Callable[[Ack, Failure], None] | None = None  # told before any later event can pass
         self.answers_callers = False  # nothing but the request can be at fault for its input
@@ -114,6 +122,11 @@ class Node(Outlet, ABC):
     @abstractmethod
     def held(self) -> Iterator[Ack]:
         """The acks of the events from which it may still emit."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether an event that it is sent now would start at once."""
+        return self.free > 0 and not self.waiting and not any(self.lines)
 
     def takes(self, failure: Failure) -> bool:
         """Whether its task runs on an event with this failure."""
@@ -145,6 +158,8 @@ class Node(Outlet, ABC):
     def taken(self) -> None:
         """Frees a slot, and fills it."""
         self.free += 1
+        if self.on_room is not None:
+            self.end_wait_for_room()
         waiting = self.waiting
         if not waiting or self._pumping:
             return
@@ -159,6 +174,11 @@ class Node(Outlet, ABC):
         # Only now, so that senders find the direct path open again and each decides for itself when to yield.
         for sender in freed:
             sender.taken()
+
+    def end_wait_for_room(self) -> None:
+        on_room, self.on_room = self.on_room, None
+        if on_room is not None:
+            on_room()
 
     def _preload(self, task: Task[Any], event: Event) -> None:
         if self._renders_data:

@@ -91,6 +91,13 @@ class ProcessorNode(Node):
     def takes(self, failure: Failure) -> bool:
         return self.task.takes_failed and (failure.permanent or not self.task.skips_transient_failures)
 
+    def adopt(self, event: Event, began: float) -> "Job":
+        """A job for a record that leaves its run after its first attempt has begun. It takes a slot."""
+        return Job(self, event, began)
+
+    def note_success(self, of: object, began: float) -> None:
+        """Told when records of a run have succeeded."""
+
     def _keep_pace(self) -> None:
         self.process = self._paced
 
@@ -151,15 +158,15 @@ class Job:
         return self.waits and isinstance(self._pending, asyncio.Future)
 
     def attempt(self) -> None:
-        self._call(self.node.process)
+        self.call(self.node.process)
 
     def _take_turn(self, turn: asyncio.Future[None]) -> None:
         if not (self.ended or turn.cancelled()):
             if self.attempts == 1:
                 self.began = perf_counter()
-            self.node.supervisor.call(self._call, self.node.unpaced)
+            self.node.supervisor.call(self.call, self.node.unpaced)
 
-    def _call(self, process: Callable[[Event], Any]) -> None:
+    def call(self, process: Callable[[Event], Any]) -> None:
         self.waits = False
         result: Result | _Raised
         try:

@@ -23,24 +23,24 @@ class Router:
     def __init__(self, parent: Outlet) -> None:
         self._children = parent.children
         self._supervisor = parent.supervisor
-        self._conditions = {
+        self.conditions = {
             child: Condition(child.when) for child in parent.children if child.when not in (None, OTHERWISE)
         }
-        self._line: deque[tuple[Event, Sender]] = deque()
+        self.line: deque[tuple[Event, Sender]] = deque()
         for child in parent.children:
-            child.lines.append(self._line)
+            child.lines.append(self.line)
 
-    def send(self, event: Event, sender: Sender) -> bool:
-        if not self._line and (verdicts := self._test(event, at_once=True)) is not None:
+    def __call__(self, event: Event, sender: Sender) -> bool:
+        if not self.line and (verdicts := self._test(event, at_once=True)) is not None:
             return self._dispatch(event, sender, verdicts)
-        self._line.append((event, sender))
-        if len(self._line) == 1:
+        self.line.append((event, sender))
+        if len(self.line) == 1:
             self._supervisor.spawn(self._work())
         return False
 
     def _test(self, event: Event, at_once: bool) -> _Verdicts | None:
         verdicts: _Verdicts = {}
-        for child, condition in self._conditions.items():
+        for child, condition in self.conditions.items():
             if event.failure is None or child.takes(event.failure):
                 try:
                     verdict = condition.test_at_once(event) if at_once else condition.test(event)
@@ -53,7 +53,7 @@ class Router:
         return verdicts
 
     async def _work(self) -> None:
-        line = self._line
+        line = self.line
         while line:
             event, sender = line[0]
             verdicts = await asyncio.to_thread(self._test, event, False)

@@ -22,10 +22,10 @@ class _Successes:
     """When a task last began an attempt that went on to succeed. Its parallel instances share this."""
 
     def __init__(self) -> None:
-        self._ack: Ack | None = None
+        self._ack: object = None
         self._latest = self._latest_of_another = -math.inf
 
-    def note(self, ack: Ack, began: float) -> None:
+    def note(self, ack: object, began: float) -> None:
         if ack is self._ack:
             self._latest = max(self._latest, began)
         elif began > self._latest:
@@ -54,6 +54,14 @@ class TrackedNode(ProcessorNode):
         else:
             self._enter_lane(self.lanes, event)
         return True
+
+    def adopt(self, event: Event, began: float) -> Job:
+        job = _TrackedJob(self, event, None)
+        job.began = job._attempt_began = began
+        return job
+
+    def note_success(self, of: object, began: float) -> None:
+        self.successes.note(of, began)
 
     def _enter_lane(self, lanes: Lanes, event: Event) -> None:
         key: str | Exception

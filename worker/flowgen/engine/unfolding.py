@@ -36,7 +36,7 @@ class Unfolder(Node):
         if any(child.when is not None for child in self.children):
             from flowgen.engine.routing import Router
 
-            self.send = Router(self).send
+            self.send = self.own_send = Router(self)
         entrance.children = []
         entrance.connect(self)
         below, pending = set[Node](), list(self.children)

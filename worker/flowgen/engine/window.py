@@ -18,6 +18,7 @@ class Window(Outlet):
         "_waiters",
         "_yield_at",
         "bytes",
+        "in_runs",
         "live",
         "max_bytes",
         "moving",
@@ -31,6 +32,7 @@ class Window(Outlet):
         self.window = 1
         self.max_bytes: float = math.inf
         self.live: set[Ack] = set()  # in the flow, even if timed out
+        self.in_runs = 0  # in the flow too, with no ack of their own
         self.bytes = 0
         self.moving = 0  # live, and not at rest in a buffer
         self.on_stopped: list[Callable[[], None]] = []  # told when no more may come for now
@@ -43,11 +45,11 @@ class Window(Outlet):
 
     @property
     def unfinished(self) -> int:
-        return len(self.live)
+        return len(self.live) + self.in_runs
 
     @property
     def room(self) -> int:
-        room = self.window - len(self.live)
+        room = self.window - len(self.live) - self.in_runs
         return room if room > 0 and self.bytes < self.max_bytes else 0
 
     @property
@@ -56,7 +58,7 @@ class Window(Outlet):
 
     @property
     def full(self) -> bool:
-        return self._paused or len(self.live) >= self.window or self.bytes >= self.max_bytes
+        return self._paused or len(self.live) + self.in_runs >= self.window or self.bytes >= self.max_bytes
 
     @property
     def exhausted(self) -> bool:
@@ -84,7 +86,7 @@ class Window(Outlet):
             self._tell_buffers()
 
     async def wait_for_room(self) -> None:
-        while len(self.live) >= self.window or self.bytes >= self.max_bytes:
+        while len(self.live) + self.in_runs >= self.window or self.bytes >= self.max_bytes:
             await self.next_change()
         if perf_counter() > self._yield_at:
             await asyncio.sleep(0)
@@ -99,7 +101,7 @@ class Window(Outlet):
         return change
 
     async def wait_until_drained(self) -> None:
-        while self.live:
+        while self.unfinished:
             await self.next_change()
 
     def announce_change(self) -> None:

@@ -71,7 +71,7 @@ class SourceOutcomes:
     def forget_if_handed_over(self, now: float, flow: RunningFlow) -> bool:
         """Where another replica has taken over what failed here, no success of this one's would ever follow."""
         inlets = [inlet for _, inlet in copies_of(flow, self._step)]
-        if any(inlet.live for inlet in inlets):
+        if any(inlet.unfinished for inlet in inlets):
             return False
         if flow.leader is not None and all(inlet.exhausted for inlet in inlets):
             self._losses = _most()

@@ -192,4 +192,4 @@ def _slots(outlets: list[Outlet]) -> int:
 
 
 def _waiting(outlets: list[Outlet]) -> int:
-    return sum(len(node.waiting) for node in outlets if isinstance(node, Node))
+    return sum(len(node.waiting) or int(node.on_room is not None) for node in outlets if isinstance(node, Node))

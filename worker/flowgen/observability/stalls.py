@@ -39,7 +39,7 @@ class Stall:
 
     def look(self, seconds: float, flow: RunningFlow) -> None:
         copies = list(copies_of(flow, self._source))
-        has_work = any(inlet.live for _, inlet in copies)
+        has_work = any(inlet.unfinished for _, inlet in copies)
         is_starved = not has_work and any(source.is_starved and not inlet.exhausted for source, inlet in copies)
         if not (has_work or is_starved or self.found):
             self._seconds = 0.0
@@ -72,7 +72,7 @@ class Stall:
 
     def _is_streaming(self, flow: RunningFlow) -> bool:
         """Whether a message that is far from its end, such as a large file, has begun to move again."""
-        if any(inlet.live and unfolder_of(inlet) for _, inlet in copies_of(flow, self._source)):
+        if any(inlet.unfinished and unfolder_of(inlet) for _, inlet in copies_of(flow, self._source)):
             return True
         return any(
             job.emitted

@@ -78,7 +78,7 @@ class PodReports:
         backlog = sum(known) if known else None
         inlets = [inlet for flow in running for graph in flow.graphs for _, inlet in graph.sources]
         acked = sum(step.stats.acked for _, step in sources)
-        if acked != self._acked or any(inlet.live for inlet in inlets):
+        if acked != self._acked or any(inlet.unfinished for inlet in inlets):
             self._busy_at = now
         if now - self._acked_at >= _SECONDS_OF_SWING:
             self._rate = max((acked - self._acked) / (now - self._acked_at), self._rate / 2)

@@ -34,10 +34,13 @@ class Buffer(Batcher[BufferConfig]):
         return partition
 
     def combine(self, events: Sequence[Event], partition: str | None, reason: str) -> Batch:
-        facts: dict[str, object] = {"batch_size": len(events), "flush_reason": reason}
+        return self.combine_data([event.payload for event in events], reason, partition)
+
+    def combine_data(self, payloads: list[Payload], reason: str, partition: str | None = None) -> Batch:
+        facts: dict[str, object] = {"batch_size": len(payloads), "flush_reason": reason}
         if self.partitioned:
             facts["partition_key"] = partition
-        return Batch([event.payload for event in events], facts)
+        return Batch(payloads, facts)
 
 
 def _may_have_no_json(payload: Payload) -> bool:

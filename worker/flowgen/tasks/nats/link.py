@@ -21,8 +21,10 @@ from flowgen.api import CANNOT_CONNECT, TaskContext
 from flowgen.clients import nats as nats_client
 from flowgen.errors import TransientError
 
-# Takes the subject, the reply subject, the header block and the body. It must not raise.
-Handler = Callable[[bytes, bytes, bytes, bytes], None]
+# The subject, the reply subject, the header block and the body.
+Message = tuple[bytes, bytes, bytes, bytes]
+# Takes the messages that have arrived together. It must not raise.
+Handler = Callable[[list[Message]], None]
 
 SECONDS_TO_ANSWER = 5
 
@@ -199,30 +201,48 @@ class _Reader(Parser):
                 return
             data = b"".join(parts)
             parts.clear()
-        handlers, size, at = self._handlers, len(data), 0
-        while (line_end := data.find(b"\r\n", at)) >= 0:
+        at = 0
+        while True:
+            at, sid, messages = self._cut_messages(data, at)
+            if handler := self._handlers.get(sid):
+                handler(messages)
+            elif sid.isdigit():
+                for subject, reply, headers, body in messages:
+                    await self.nc._process_msg(int(sid), subject, reply, body, headers)
+            elif not messages:
+                if data.startswith((b"MSG ", b"HMSG "), at) or (line_end := data.find(b"\r\n", at)) < 0:
+                    break
+                await super().parse(data[at : line_end + 2])
+                at = line_end + 2
+            if parts is not self._parts:  # that ended the connection
+                return
+        if at < len(data):
+            parts.append(data[at:])
+
+    def _cut_messages(self, data: bytes, at: int) -> tuple[int, bytes, list[Message]]:
+        """The whole messages of one subscription that start at `at`, with where they end."""
+        size, sid, find = len(data), b"", data.find
+        messages: list[Message] = []
+        while (line_end := find(b"\r\n", at)) >= 0:
             words = data[at:line_end].split(b" ")
             start = line_end + 2
             if words[0] == b"MSG":
-                body_start = start
+                body_start, headers = start, b""
                 reply = words[3] if len(words) > 4 else b""
             elif words[0] == b"HMSG":
                 body_start = start + int(words[-2])
+                headers = data[start:body_start]
                 reply = words[3] if len(words) > 5 else b""
             else:
-                await super().parse(data[at:start])
-                if parts is not self._parts:  # that ended the connection
-                    return
-                at = start
-                continue
+                break
             end = start + int(words[-1])
             if end + 2 > size:
                 self._missing = end + 2 - size
                 break
+            if words[2] != sid:
+                if messages:
+                    break
+                sid = words[2]
+            messages.append((words[1], reply, headers, data[body_start:end]))
             at = end + 2
-            if handler := handlers.get(words[2]):
-                handler(words[1], reply, data[start:body_start], data[body_start:end])
-            elif words[2].isdigit():
-                await self.nc._process_msg(int(words[2]), words[1], reply, data[body_start:end], data[start:body_start])
-        if at < size:
-            parts.append(data[at:])
+        return at, sid, messages

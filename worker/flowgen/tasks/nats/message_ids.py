@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import secrets
 
-from flowgen.api import TaskContext
+from flowgen.api import IdempotencyKey, Run, TaskContext
 from flowgen.events.event import Event
 from flowgen.tasks.nats.wire import Place
 
@@ -22,10 +22,22 @@ class MessageIds:
     def of(self, event: Event, subject: bytes, body: bytes) -> bytes:
         # Only the id that a source gave names one message. A task's id may name a record, which may change back.
         if event.id and (key := self._context.idempotency_key(event)) and key.id == event.id:
-            digest = self._digest.copy()
-            if type(key.place) is Place:  # whoever published it chose that id, and may have used it before
-                digest.update(b"\0%b.%b" % key.place)
-            digest.update(b"\0%b\0%b\0%b" % (event.id.encode(), subject, body))
-            name = digest.hexdigest().encode()
+            name = self._name(key, subject, body)
             return b"%b-%d" % (name, self._context.occurrence(event, name))
         return b"%b-%d" % (self._prefix, next(self._numbers))
+
+    def of_run(self, run: Run, subjects: list[bytes], bodies: list[bytes]) -> list[bytes]:
+        """What `of` gives for each record, which is always the first of its message."""
+        prefix, numbers = self._prefix, self._numbers
+        keys = run.idempotency_keys() or itertools.repeat(None)
+        return [
+            b"%b-1" % self._name(key, subject, body) if key and key.id else b"%b-%d" % (prefix, next(numbers))
+            for subject, body, key in zip(subjects, bodies, keys, strict=False)
+        ]
+
+    def _name(self, key: IdempotencyKey, subject: bytes, body: bytes) -> bytes:
+        digest = self._digest.copy()
+        if type(key.place) is Place:  # whoever published it chose that id, and may have used it before
+            digest.update(b"\0%b.%b" % key.place)
+        digest.update(b"\0%b\0%b\0%b" % (key.id.encode(), subject, body))
+        return digest.hexdigest().encode()

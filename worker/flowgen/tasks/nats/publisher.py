@@ -1,6 +1,7 @@
 """`nats_jetstream_publisher`: all answers come to one inbox, whose callback settles the events."""
 
 import asyncio
+import functools
 import logging
 import re
 from time import monotonic
@@ -8,14 +9,14 @@ from typing import Any
 
 import orjson
 
-from flowgen.api import Deferred, Processor, TaskContext
+from flowgen.api import Deferred, Processor, Run, RunWrite, TaskContext
 from flowgen.errors import FlowgenError, PermanentError, TransientError, describe
 from flowgen.events.event import Event
 from flowgen.events.payloads import Json, Payload
 from flowgen.events.templates import Template
 from flowgen.tasks.nats import wire
 from flowgen.tasks.nats.config import NatsPublisherConfig, Stream
-from flowgen.tasks.nats.link import Link
+from flowgen.tasks.nats.link import Link, Message
 from flowgen.tasks.nats.message_ids import MessageIds
 from flowgen.tasks.nats.streams import apply_stream, create_if_missing, unheard, why_unheard
 from flowgen.tasks.nats.subjects import check_header_value, check_subject, escape_in_subject
@@ -27,6 +28,8 @@ _SUBJECTS_LOOKED_UP_AT_ONCE = 16
 
 # What awaits an answer: its result, event, subject and id, and when it was sent.
 _Publish = tuple[Deferred, Event, bytes, bytes, float]
+# The same for a record of a run: its write, index, subject and id, and when it was sent.
+_RunPublish = tuple[RunWrite, int, bytes, bytes, float]
 
 
 class NatsPublisher(Processor[NatsPublisherConfig]):
@@ -42,7 +45,8 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         self._domain = config.domain
         self._inbox = b""
         self._sent = 0
-        self._waiting: dict[bytes, _Publish] = {}  # by reply subject, oldest first
+        self._waiting: dict[bytes, _Publish] = {}  # by reply subject
+        self._in_runs: dict[bytes, _RunPublish] = {}
         self._sweep_timer: asyncio.TimerHandle | None = None
         self._restoring: asyncio.Task[None] | None = None
         self._unheard: dict[bytes, str] = {}  # the subjects, by reply subject, of those that wait for their cause
@@ -52,7 +56,7 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         await self._link.open(self.config.url, self.config.credentials_path)
         if self.config.stream is not None:
             await apply_stream(self._link, self.config.stream, self._subjects_it_may_use())
-        self._inbox = self._link.listen(self._answered, b".*")
+        self._inbox = self._link.listen(self._take_answers, b".*")
 
     async def close(self) -> None:
         if self._sweep_timer is not None:
@@ -94,6 +98,45 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
             self._sweep_later()
         return deferred
 
+    def write_run(self, run: Run, write: RunWrite) -> int:
+        link, bodies = self._link, run.texts()
+        if not link.up:
+            return 0
+        subjects, own_ids, more = self._render(run, len(bodies))
+        ids = self._ids.of_run(run, subjects, bodies)
+        if own_ids:
+            ids = [own or id for own, id in zip(own_ids, ids, strict=True)]
+        commands, in_runs, now = [], self._in_runs, monotonic()
+        inbox, sent, most = self._inbox, self._sent + 1, link.max_payload
+        for index, (subject, id, others, body) in enumerate(zip(subjects, ids, more, bodies, strict=False)):
+            headers = b"NATS/1.0\r\nNats-Msg-Id: %b\r\n%b\r\n" % (id, others)
+            if (size := len(headers) + len(body)) > most:
+                break
+            reply = b"%b.%d" % (inbox, sent + index)
+            commands.append(b"HPUB %b %b %d %d\r\n%b%b\r\n" % (subject, reply, len(headers), size, headers, body))
+            in_runs[reply] = (write, index, subject, id, now)
+        self._sent += len(commands)
+        link.send(b"".join(commands))
+        if self._sweep_timer is None:
+            self._sweep_later()
+        return len(commands)
+
+    def _render(self, run: Run, count: int) -> tuple[list[bytes], list[bytes | None], list[bytes]]:
+        """The subject, own id and further headers of each record, up to the first for which a template fails."""
+        if self._fixed_subject and not self._msg_id and not self._has_more:
+            return [self._fixed_subject] * count, [], [b""] * count
+        subjects, own_ids, more = [], [], []
+        for event in map(run.preview, range(count)):
+            try:
+                subject = self._fixed_subject or self._subject_of(event)
+                own_id, others = self._msg_id and _header_value(self._msg_id, event), self._more_headers(event)
+            except Exception:  # `process` meets that error again, and fails the event with it
+                break
+            subjects.append(subject)
+            own_ids.append(own_id)
+            more.append(others)
+        return subjects, own_ids, more
+
     def _subject_of(self, event: Event | None) -> bytes:
         subject = self._subject.text(event)
         try:
@@ -115,7 +158,34 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         values |= {name: _header_value(template, event) for name, template in self._headers.items()}
         return b"".join(b"%b: %b\r\n" % (name, value) for name, value in values.items() if value is not None)
 
-    def _answered(self, reply: bytes, _: bytes, headers: bytes, body: bytes) -> None:
+    def _take_answers(self, messages: list[Message]) -> None:
+        in_runs, domain = self._in_runs, self._domain
+        stored: dict[RunWrite, dict[int, dict[str, Any]]] = {}
+        for reply, _, headers, body in messages:
+            if reply in in_runs:
+                try:
+                    answer = orjson.loads(body)
+                    is_stored = answer["stream"] and answer["seq"] and "error" not in answer
+                except (ValueError, KeyError, TypeError):
+                    is_stored = False
+                if is_stored and (not domain or answer.get("domain") == domain):
+                    write, index, _, _, _ = in_runs.pop(reply)
+                    if write in stored:
+                        stored[write][index] = answer
+                    else:
+                        stored[write] = {index: answer}
+                    continue
+                self._take_out_of_run(reply)
+            self._answered(reply, headers, body)
+        for write, answers in stored.items():
+            write.succeed(list(answers), functools.partial(_output_at, answers))
+
+    def _take_out_of_run(self, reply: bytes) -> None:
+        write, index, subject, id, sent_at = self._in_runs.pop(reply)
+        event, deferred = write.take_out(index)
+        self._waiting[reply] = (deferred, event, subject, id, sent_at)
+
+    def _answered(self, reply: bytes, headers: bytes, body: bytes) -> None:
         publish = self._waiting.get(reply)
         if publish is None:  # it timed out
             return
@@ -127,12 +197,7 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
                 kind = PermanentError if refusal.get("err_code") in _NEVER_ACCEPTED else TransientError
                 self._fail(reply, kind(f"the stream refused the message: {refusal.get('description')}"))
                 return
-            result = {
-                "stream": answer["stream"],
-                "sequence": answer["seq"],
-                "domain": answer.get("domain", ""),
-                "duplicate": answer.get("duplicate", False),
-            }
+            result = _result(answer)
         except (ValueError, KeyError, TypeError, AttributeError):
             # Anything else came from some other subscriber of the subject, and the stream's answer may still follow.
             if headers.startswith(b"NATS/1.0 503"):
@@ -182,17 +247,34 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
     def _sweep(self) -> None:
         timeout = self.config.ack_timeout
         too_old = monotonic() - timeout
+        for reply in [reply for reply, (*_, sent_at) in self._in_runs.items() if sent_at < too_old]:
+            self._take_out_of_run(reply)
         where = f" in the domain '{self._domain}'" if self._domain else ""
         for reply in [reply for reply, (*_, sent_at) in self._waiting.items() if sent_at < too_old]:
             self._restore_stream_soon()  # with another subscriber on the subject, a missing stream is only silent
             self._fail(reply, TransientError(f"no stream{where} confirmed the message within {timeout:g}s"))
         self._sweep_timer = None
-        if self._waiting:
+        if self._waiting or self._in_runs:
             self._sweep_later()
 
     def _lost(self) -> None:
+        for reply in list(self._in_runs):
+            self._take_out_of_run(reply)
         for reply in list(self._waiting):
             self._fail(reply, TransientError("the connection to NATS was lost before the message was confirmed"))
+
+
+def _result(answer: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "stream": answer["stream"],
+        "sequence": answer["seq"],
+        "domain": answer.get("domain", ""),
+        "duplicate": answer.get("duplicate", False),
+    }
+
+
+def _output_at(answers: dict[int, dict[str, Any]], index: int) -> Payload:
+    return Json(_result(answers[index]))
 
 
 def _header_value(template: Template, event: Event) -> bytes | None:

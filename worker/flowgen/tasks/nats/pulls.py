@@ -66,9 +66,9 @@ class Pulls:
         self._scheduled: asyncio.Handle | None = None
         self._stopped = False
 
-    def received(self, size: int) -> None:
-        self.asked -= 1
-        self.count += 1
+    def received(self, size: int, count: int = 1) -> None:
+        self.asked -= count
+        self.count += count
         self._bytes_received += size
         if self._throttle:
             self._not_before = self._loop.time() + self._throttle

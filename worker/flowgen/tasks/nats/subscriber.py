@@ -4,14 +4,15 @@ import asyncio
 from time import monotonic
 from typing import Any
 
-from flowgen.api import Inlet, Queue, Source, TaskContext
+from flowgen._rhai import count_json
+from flowgen.api import Arrivals, Inlet, Queue, Source, TaskContext
 from flowgen.errors import TransientError
 from flowgen.events.payloads import Bytes, Json, Payload
 from flowgen.tasks.nats import wire
 from flowgen.tasks.nats.config import NatsSubscriberConfig
 from flowgen.tasks.nats.consumer import Consumer
 from flowgen.tasks.nats.gaps import Gaps
-from flowgen.tasks.nats.link import Link
+from flowgen.tasks.nats.link import Link, Message
 from flowgen.tasks.nats.pulls import Pulls
 from flowgen.tasks.nats.streams import nanoseconds
 from flowgen.tasks.nats.wire import Place
@@ -20,6 +21,8 @@ _TICK = 0.05
 _SECONDS_BETWEEN_LOOKS = 1.0
 _SECONDS_BETWEEN_IDLE_LOOKS = 10.0
 _SECONDS_A_BACKLOG_LASTS = 15.0
+# After a message that cannot travel in a run, this many more go one by one if no run came before it.
+_ODD_ONES_AT_A_TIME = 16
 _ACK, _IN_PROGRESS, _HAND_BACK, _GIVE_UP = b"", b"+WPI", b"-NAK", b"+TERM"
 
 
@@ -58,7 +61,7 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
         if looking := self._gaps.look_soon():  # the first pull wipes out the traces
             await asyncio.wait([looking], timeout=_SECONDS_BETWEEN_LOOKS)
         self.connected()
-        inbox = self._link.listen(self._take)
+        inbox = self._link.listen(self._take_all)
         pulls = self._pulls = Pulls(self.config, self._consumer, self._link, inlet, inbox, self._wake)
         inlet.when_room_opens(pulls.top_up_soon)
         try:
@@ -93,6 +96,17 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
                 self._answer(reply, word)
             else:
                 self._link.send(b"PUB " + reply + b" 0\r\n\r\n")
+        if self._paused:
+            self._set_paused(False)
+
+    def _ack_all(self, keys: list[Place]) -> None:
+        if not self._link.up:
+            for key in keys:
+                self.ack(key)
+            return
+        take = self._held.pop
+        if replies := [reply for key in keys if (reply := take(key, None))]:
+            self._link.send(b"PUB %b 0\r\n\r\n" % b" 0\r\n\r\nPUB ".join(replies))
         if self._paused:
             self._set_paused(False)
 
@@ -156,54 +170,92 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
         if dozing is not None and not dozing.done():
             dozing.set_result(None)
 
-    def _take(self, subject: bytes, reply: bytes, headers: bytes, body: bytes) -> None:
-        pulls, inlet = self._pulls, self._inlet
-        assert pulls is not None
+    def _take_all(self, messages: list[Message]) -> None:
         try:
-            if not reply:
-                pulls.take_status(headers)
-                return
-            size = len(headers) + len(body)
-            pulls.received(size)
-            if self._dozing is not None:
-                self._wake()
-            tokens = reply.split(b".")  # the longer form of an ack subject has a domain and an account
-            deliveries, sequence, _, stored_at, pending = tokens[4:] if len(tokens) == 9 else tokens[6:11]
-            key = Place((sequence, stored_at))
-            self._more_at_server = pending != b"0"
-            if key in self._held:  # the server missed our progress acks, as in a restart
-                self._held[key] = reply
-            elif len(self._held) >= inlet.window:
-                self._answer(reply, _HAND_BACK)
-            else:
-                self._held[key] = reply
-                if self._paused:
-                    self._set_paused(False)
-                id, meta = _id_and_meta(headers) if headers else (None, None)
-                try:
-                    name = subject.decode()
-                except UnicodeDecodeError:
-                    name = subject.decode(errors="backslashreplace")
-                    meta = {**(meta or {}), "subject_base64": wire.as_base64(subject)}
-                payload = wire.decode(body)
-                if type(payload) is not Json:
-                    self._tell_of_raw_body(payload, name)
-                self._queue.submit(
-                    key, payload, name, id, meta, None, size, 1 if deliveries == b"1" else int(deliveries)
-                )
-                if len(self._held) == self._consumer.info["config"]["max_ack_pending"]:
-                    self._set_paused(True)
+            while messages:
+                count = self._take_run(messages) if len(messages) > 1 else 0
+                end = count + (1 if count else _ODD_ONES_AT_A_TIME)
+                for message in messages[count:end]:
+                    self._take(*message)
+                messages = messages[end:]
         except Exception as error:  # it would end the client's reading for good
-            inlet.crash(error)
+            self._inlet.crash(error)
+
+    def _take_run(self, messages: list[Message]) -> int:
+        """Submits the first messages, as far as they are JSON and come for the first time. Returns how many."""
+        held, pending = self._held, b""
+        bodies = [message[3] for message in messages[: max(self._inlet.window - len(held), 0)]]
+        keys: list[Place] = []
+        for _, reply, _, _ in messages[: count_json(bodies)]:
+            tokens = reply.split(b".")
+            if len(tokens) == 9:
+                _, _, _, _, deliveries, sequence, _, stored_at, pending = tokens
+            elif reply:
+                deliveries, sequence, _, stored_at, pending = tokens[6:11]
+            else:
+                break
+            if deliveries != b"1" or (key := Place((sequence, stored_at))) in held:
+                break
+            held[key] = reply
+            keys.append(key)
+        if not (count := len(keys)):
+            return 0
+        del bodies[count:]
+        messages = messages[:count]
+        sizes = [len(headers) + len(body) for _, _, headers, body in messages]
+        self._note_arrival(sum(sizes), count, pending)
+        have_ids = sum(sizes) > sum(map(len, bodies))  # ids are in headers
+        arrivals = Arrivals(list(bodies), sizes, lambda at: _envelope(messages[at][0], messages[at][2]), have_ids)
+        self._set_paused(False)
+        self._queue.submit_run(keys, arrivals, self._ack_all)
+        self._pause_at_the_limit()
+        return count
+
+    def _take(self, subject: bytes, reply: bytes, headers: bytes, body: bytes) -> None:
+        if not reply:
+            assert self._pulls is not None
+            self._pulls.take_status(headers)
+            return
+        size = len(headers) + len(body)
+        tokens = reply.split(b".")  # the longer form of an ack subject has a domain and an account
+        deliveries, sequence, _, stored_at, pending = tokens[4:] if len(tokens) == 9 else tokens[6:11]
+        key = Place((sequence, stored_at))
+        self._note_arrival(size, 1, pending)
+        if key in self._held:  # the server missed our progress acks, as in a restart
+            self._held[key] = reply
+        elif len(self._held) >= self._inlet.window:
+            self._answer(reply, _HAND_BACK)
+        else:
+            self._held[key] = reply
+            if self._paused:
+                self._set_paused(False)
+            name, id, meta, _ = _envelope(subject, headers)
+            payload = wire.decode(body)
+            if type(payload) is not Json:
+                self._tell_of_raw_body(payload, name)
+            self._queue.submit(key, payload, name, id, meta, None, size, 1 if deliveries == b"1" else int(deliveries))
+            self._pause_at_the_limit()
+
+    def _note_arrival(self, size: int, count: int, pending: bytes) -> None:
+        assert self._pulls is not None
+        self._pulls.received(size, count)
+        self._more_at_server = pending != b"0"
+        if self._dozing is not None:
+            self._wake()
+
+    def _pause_at_the_limit(self) -> None:
+        if len(self._held) == self._consumer.info["config"]["max_ack_pending"]:
+            self._set_paused(True)
 
     def _tell_of_raw_body(self, payload: Payload, subject: str) -> None:
         if isinstance(payload, Bytes) and not self._told_of_raw_body:
             self._told_of_raw_body = True
             self.log.warning("A message is not JSON, Avro or Arrow; such go on as text or bytes", subject=subject)
 
-    def _hand_back(self, subject: bytes, reply: bytes, headers: bytes, body: bytes) -> None:
-        if reply:
-            self._answer(reply, _HAND_BACK)
+    def _hand_back(self, messages: list[Message]) -> None:
+        for _, reply, _, _ in messages:
+            if reply:
+                self._answer(reply, _HAND_BACK)
 
     def _answer(self, reply: bytes, word: bytes) -> None:
         command = b"PUB %b %d\r\n%b\r\n" % (reply, len(word), word)
@@ -240,7 +292,13 @@ def _progress(info: dict[str, Any]) -> tuple[int, int]:
     return info["delivered"]["consumer_seq"], info["num_ack_pending"]
 
 
-def _id_and_meta(block: bytes) -> tuple[str | None, dict[str, Any] | None]:
-    headers = wire.read_headers(block)
-    id = headers.get("Nats-Msg-Id")
-    return id[wire.BASE64] if type(id) is dict else id, {"headers": headers} if headers else None
+def _envelope(subject: bytes, block: bytes) -> tuple[str, str | None, dict[str, Any] | None, None]:
+    id = meta = None
+    if block and (headers := wire.read_headers(block)):
+        id, meta = headers.get("Nats-Msg-Id"), {"headers": headers}
+    try:
+        name = subject.decode()
+    except UnicodeDecodeError:
+        name = subject.decode(errors="backslashreplace")
+        meta = {**(meta or {}), "subject_base64": wire.as_base64(subject)}
+    return name, id[wire.BASE64] if type(id) is dict else id, meta, None

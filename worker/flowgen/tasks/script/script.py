@@ -1,17 +1,18 @@
-"""The `script` task. A run starts inline, and moves to a thread when it needs the host or more time."""
+"""The `script` task. A call starts inline, and moves to a thread when it needs the host or more time."""
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from flowgen._rhai import CompileError, Program
-from flowgen.api import CacheSession, Outputs, Processor, Result, TaskContext, Threads
+from flowgen.api import CacheSession, Outputs, Processor, RecordData, Result, Run, RunResults, TaskContext, Threads
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
 from flowgen.events.event import Event
 from flowgen.events.payloads import Arrow, Json, Payload
 from flowgen.scripting.explaining import Explainer
+from flowgen.scripting.runs import run_each
 from flowgen.tasks.script.config import ScriptConfig
 from flowgen.tasks.script.host import Host
 from flowgen.tasks.script.modules import Modules
@@ -34,7 +35,6 @@ class Script(Processor[ScriptConfig]):
     def __init__(self, config: ScriptConfig, context: TaskContext) -> None:
         super().__init__(config, context)
         self._threads = Threads(f"script {self.name}")
-        self._prefers_thread = False
 
     async def start(self) -> None:
         code = await self.context.text_of(self.config.code)
@@ -59,7 +59,7 @@ class Script(Processor[ScriptConfig]):
         self._threads.close()
 
     def process(self, event: Event) -> Result:
-        if self._prefers_thread:
+        if not self.takes_runs:  # its last call needed a thread
             return self._process_on_thread(event)
         data = None
         payload = event.payload
@@ -72,8 +72,22 @@ class Script(Processor[ScriptConfig]):
         # Twice, because a short run also passes its time budget when the machine happens to suspend the process.
         outcome = self._program.run_inline(data, meta, envelope) or self._program.run_inline(data, meta, envelope)
         if outcome is None:
-            self._prefers_thread = True
+            self.takes_runs = False
             return self._process_on_thread(event)
+        return self._finish(event, outcome, data, meta)
+
+    def process_run(self, run: Run, seconds: float) -> RunResults:
+        texts, metas, results, odd = run_each(self._program, run, seconds)
+        count = len(results)
+        data: Sequence[RecordData | None] = results
+        if texts is not run.data:  # unchanged data keeps its form
+            data = [old if new is text else new for new, text, old in zip(results, texts, run.data, strict=False)]
+        if odd is None:
+            return RunResults(data)
+        text, meta = texts[count] if self._needs_data else None, metas[count] if metas else None
+        return RunResults(data, lambda event: self._finish(event, odd, text, meta))
+
+    def _finish(self, event: Event, outcome: "Outcome", data: bytes | None, meta: bytes | None) -> Outputs:
         emitted, changed_meta, lines, error = outcome
         if lines:
             self._log_lines(lines)
@@ -118,7 +132,7 @@ class Script(Processor[ScriptConfig]):
         data = event.payload.json() if self._needs_data else None
         meta = json_codec.dumps(event.meta) if self._needs_meta else None
         outcome = self._program.run(data, meta, event if self._needs_envelope else None, host)
-        self._prefers_thread = host.was_used or time.thread_time() - began > QUICK_RUN
+        self.takes_runs = not host.was_used and time.thread_time() - began <= QUICK_RUN
         if outcome[3] is not None:
             return (*outcome[:3], self._explainer.explain(outcome[3], data, meta))
         return outcome
