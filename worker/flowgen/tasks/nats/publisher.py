@@ -129,7 +129,8 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         for event in map(run.preview, range(count)):
             try:
                 subject = self._fixed_subject or self._subject_of(event)
-                own_id, others = self._msg_id and _header_value(self._msg_id, event), self._more_headers(event)
+                own_id = None if self._msg_id is None else _header_value(self._msg_id, event)
+                others = self._more_headers(event)
             except Exception:  # `process` meets that error again, and fails the event with it
                 break
             subjects.append(subject)

@@ -293,7 +293,8 @@ def _progress(info: dict[str, Any]) -> tuple[int, int]:
 
 
 def _envelope(subject: bytes, block: bytes) -> tuple[str, str | None, dict[str, Any] | None, None]:
-    id = meta = None
+    id = None
+    meta: dict[str, Any] | None = None
     if block and (headers := wire.read_headers(block)):
         id, meta = headers.get("Nats-Msg-Id"), {"headers": headers}
     try:
