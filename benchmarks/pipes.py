@@ -87,12 +87,15 @@ class JetStream(Pipe):
     async def read(self, name, first=0):
         """Each message's body, and the time in milliseconds at which the broker stored it."""
         count, messages = await self.count(name) - first, []
-        config = nats.js.api.ConsumerConfig(
-            ack_policy="none", deliver_policy="by_start_sequence", opt_start_seq=first + 1
-        )
-        reader = await self._streams.pull_subscribe(name, config=config)
-        while len(messages) < count:
-            messages += await reader.fetch(min(5000, count - len(messages)), timeout=30)
+        start = {"deliver_policy": "by_start_sequence", "opt_start_seq": first + 1}
+        await self._streams.add_consumer(name, durable_name="reader", ack_policy="none", **start)
+        # The client's own `fetch` sets a timer for each message, and takes longer than most contenders.
+        inbox, arrived = self._client.new_inbox(), asyncio.Queue()
+        await self._client.subscribe(inbox, cb=arrived.put)
+        while batch := min(5000, count - len(messages)):
+            await self._client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{name}.reader", b"%d" % batch, reply=inbox)
+            async with asyncio.timeout(30):
+                messages += [await arrived.get() for _ in range(batch)]
         return [(message.data, int(message.reply.split(".")[-2]) / 1e6) for message in messages]
 
 
