@@ -6,7 +6,7 @@ import contextlib
 import itertools
 from typing import Literal
 
-from flowgen.api import Json, Payload, RedeliveringConfig, Source
+from flowgen.api import Arrivals, Json, Payload, RedeliveringConfig, Source
 from flowgen.flows import catalogue
 from tests.support.flows import running
 
@@ -20,6 +20,7 @@ class Broker:
         self.deliveries = collections.Counter()
         self.answers = collections.defaultdict(list)
         self.position = 0  # of a stream
+        self.acked_in_runs = 0  # of a queue's messages, those that never left their run
         self.trouble = lambda hook: None  # called in each of the source's hooks, and may raise
         self._news = asyncio.Event()
 
@@ -51,6 +52,7 @@ class Broker:
 
 class MemoryConfig(RedeliveringConfig):
     mode: Literal["queue", "stream"] = "queue"
+    longest_run: int = 0  # above 0, what is due is submitted as runs
 
 
 class MemorySource(Source):
@@ -69,7 +71,11 @@ class MemorySource(Source):
         while True:
             await inlet.wait_for_room()
             broker.trouble("run")
-            if broker.due and (inlet.window > 1 or broker.first_unfinished() in broker.due):
+            if keys := self._next_run(broker.due, inlet.room if inlet.window > 1 else 0):
+                for _ in keys:
+                    broker.deliveries[broker.due.popleft()] += 1
+                queue.submit_run(keys, self._arrivals(keys), self._ack_all)
+            elif broker.due and (inlet.window > 1 or broker.first_unfinished() in broker.due):
                 key = broker.due[0] if inlet.window > 1 else broker.first_unfinished()
                 broker.due.remove(key)
                 broker.deliveries[key] += 1
@@ -85,13 +91,39 @@ class MemorySource(Source):
             while True:
                 await stream.wait_for_room()
                 broker.trouble("run")
-                if key < len(broker.payloads):
+                if keys := self._next_run(range(key, len(broker.payloads)), stream.room):
+                    stream.submit_run([key + 1 for key in keys].__getitem__, self._arrivals(keys))
+                    key += len(keys)
+                elif key < len(broker.payloads):
                     stream.submit(key + 1, broker.payloads[key], id=str(key))
                     key += 1
                 else:
                     await broker.wait()
         finally:
             stream.stop()
+
+    def _next_run(self, due, room):
+        """The first of the keys, as far as they are JSON, come for the first time and fit."""
+        keys, room_in_bytes = [], self.inlet.room_in_bytes
+        for key in itertools.islice(due, min(room, self.config.longest_run)):
+            payload = self.broker.payloads[key]
+            if room_in_bytes <= 0 or type(payload) is not Json or self.broker.deliveries[key]:
+                break
+            keys.append(key)
+            room_in_bytes -= payload.size()
+        return keys
+
+    def _arrivals(self, keys):
+        """Every third stays a `Json`, since a run may hold both forms."""
+        payloads = [self.broker.payloads[key] for key in keys]
+        data = [payload if key % 3 == 2 else payload.json() for key, payload in zip(keys, payloads, strict=True)]
+        return Arrivals(data, [payload.size() for payload in payloads], lambda at: (None, str(keys[at]), None, None))
+
+    def _ack_all(self, keys):
+        self.broker.acked_in_runs += len(keys)
+        for key in keys:
+            self.broker.answers[key].append("ack")
+        self.broker.trouble("ack")
 
     def _progressed(self, position):
         assert position > self.broker.position
