@@ -47,28 +47,25 @@ def too_busy() -> Refusal:
 class _Success(web.StreamResponse):
     """A 200 that is written in one piece. aiohttp's general way of preparing headers costs more than a script does."""
 
+    keep_alive = True
+
     def __init__(self, content_type: bytes, body: bytes) -> None:
-        super().__init__()
+        # The base class's state is for its own way of answering, so it is not set up.
         self._type_line = content_type
         self._content = body
-        self._stays_open = True
-
-    @property
-    def keep_alive(self) -> bool:
-        return self._stays_open
 
     def force_close(self) -> None:
-        self._stays_open = False
+        self.keep_alive = False
 
     async def prepare(self, request: web.BaseRequest) -> None:
         if not request.keep_alive or request.version != HttpVersion11:
-            self._stays_open = False
+            self.keep_alive = False
         await request.writer.write(
             b"HTTP/1.1 200 OK\r\nServer: flowgen\r\nDate: %b\r\n%b%bContent-Length: %d\r\n\r\n%b"
             % (
                 _date(int(time.time())),
                 self._type_line,
-                b"" if self._stays_open else b"Connection: close\r\n",
+                b"" if self.keep_alive else b"Connection: close\r\n",
                 len(self._content),
                 b"" if request.method == "HEAD" else self._content,
             )

@@ -33,9 +33,10 @@ class Connection(web.RequestHandler):
         super().data_received(data)
         if self._request_count != requests:
             self._latest_body = self._messages[-1][1]
-            self._stop_timer()
+            if self._header_timer is not None:
+                self._stop_timer()
         # Some clients send an empty line after a body, which begins no request.
-        elif between_requests and self._header_timer is None and data.strip(b"\r\n"):
+        elif data and between_requests and self._header_timer is None and data.strip(b"\r\n"):
             self._start_timer()
 
     def _start_timer(self) -> None:
