@@ -25,6 +25,7 @@ def has_headers(headers: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
 class Access:
     def __init__(self, gate: Gate | None, users: "Users | None", needs_user: bool, context: TaskContext) -> None:
         self.is_open = gate is None and users is None
+        self.has_users = users is not None
         self._gate = gate
         self._users = users
         self._needs_user = needs_user

@@ -39,8 +39,12 @@ class Admission(Intake):
 
         The inlet's own timeout would report a delivery that runs on as settled, and so free bytes that are still held.
         """
-        if delivery.settled:
-            return
+        if not delivery.settled:
+            await self._wait_until_settled(delivery, timeout)
+        if delivery.aborted:
+            raise unavailable("the flow stopped before it finished")
+
+    async def _wait_until_settled(self, delivery: Delivery, timeout: float | None) -> None:
         outcome = self._callers[delivery] = self._loop.create_future()
         timer = None if timeout is None else self._loop.call_later(timeout, _wake, outcome)
         try:
@@ -51,8 +55,6 @@ class Admission(Intake):
                 timer.cancel()
             if not delivery.settled:
                 delivery.withdraw()
-        if delivery.aborted:
-            raise unavailable("the flow stopped before it finished")
         if delivery.settled:
             return
         self._context.log_failure("A request is still in the flow after ack_timeout", f"no result within {timeout:g}s")
@@ -71,7 +73,8 @@ class Admission(Intake):
             raise not_running()
         if not self.inlet.room:
             raise too_busy()
-        self._check_bytes(size)
+        if self._held + size > self._max_held:
+            self._check_bytes(size)
 
     def _check_bytes(self, size: int) -> None:
         if self._held + size > self._max_held:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 
-from aiohttp import HttpVersion11, web
+from aiohttp import HttpVersion11, hdrs, web
 
 from flowgen.serving.answers import Refusal, not_running, too_busy
 from flowgen.serving.bodies import decompress, too_large
@@ -11,6 +11,8 @@ from flowgen.serving.config import ServerSettings
 
 # What a connection costs while its body arrives. Charging it bounds the number of uploads that send nothing.
 _UPLOAD_OVERHEAD = 16 * 1024
+
+Verify = Callable[[Mapping[str, str], bytes], None]
 
 
 class Intake:
@@ -29,18 +31,19 @@ class Intake:
             if not upload.expired():
                 upload.reschedule(0)
 
-    async def read(
-        self, request: web.BaseRequest, verify: Callable[[Mapping[str, str], bytes], None] | None = None
-    ) -> bytes:
+    async def read(self, request: web.BaseRequest, verify: Verify | None = None) -> bytes:
         """The whole body, decompressed; `verify` sees it as it came. Await nothing between this and `submit`."""
         content = request.content
-        body = content.read_nowait() if content.is_eof() else await self._receive(request)
+        return self.accept(request, content.read_nowait() if content.is_eof() else await self._receive(request), verify)
+
+    def accept(self, request: web.BaseRequest, body: bytes, verify: Verify | None) -> bytes:
+        """What `read` does with a body that has arrived."""
         if len(body) > self._max_body:
             raise too_large(self._max_body)
         self.check_room(len(body))
         if verify:
             verify(request.headers, body)
-        if body and (encoding := request.headers.get("Content-Encoding")):
+        if body and (encoding := request.headers.get(hdrs.CONTENT_ENCODING)):
             body = decompress(body, encoding, self._max_body)
             self.check_room(len(body))
         return body

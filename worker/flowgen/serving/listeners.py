@@ -18,6 +18,7 @@ from flowgen.serving.answers import Refusal
 from flowgen.serving.auth import Gate
 from flowgen.serving.config import ServerSettings
 from flowgen.serving.connections import listen
+from flowgen.serving.dispatch import Dispatcher
 from flowgen.serving.routes import Routes
 
 _SECONDS_TO_FINISH_WRITING = 3.0
@@ -48,7 +49,8 @@ class Listener:
         async with self._starting:
             if self._servers is not None:
                 return
-            http = web.Server(self._handle, handler_cancellation=True)
+            self._dispatcher = Dispatcher(self.routes)
+            http = web.Server(self._handle, request_factory=self._dispatcher.make_request, handler_cancellation=True)
             try:
                 sockets = await listen(
                     http,
@@ -77,8 +79,8 @@ class Listener:
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
-            route, parameters = self.routes.find(request.method, request.rel_url.raw_path)
-            response = await route.next_handler().answer(request, parameters)
+            answer = self._dispatcher.answer(request)
+            response = answer if isinstance(answer, web.StreamResponse) else await answer
         except Refusal as refusal:
             response = refusal.response()
             if not request.content.is_eof():

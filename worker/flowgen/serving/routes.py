@@ -1,8 +1,9 @@
 """Which task answers which request. Routes come and go while the listener runs."""
 
 import time
-from collections.abc import Awaitable, Sequence
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Coroutine, Sequence
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -15,6 +16,12 @@ from flowgen.serving.paths import parse_path
 VACANCY_SECONDS = 120.0
 
 _Steps = tuple[str | None, ...]
+Answer = web.StreamResponse | Coroutine[Any, Any, web.StreamResponse]
+Step = partial[Answer]
+
+
+async def response_of(answer: Answer) -> web.StreamResponse:
+    return answer if isinstance(answer, web.StreamResponse) else await answer
 
 
 class Instance(Protocol):
@@ -24,8 +31,12 @@ class Instance(Protocol):
 
 
 class Handler(Instance, Protocol):
-    def answer(self, request: web.BaseRequest, parameters: Sequence[str]) -> Awaitable[web.StreamResponse]:
-        """May raise `Refusal`. It is cancelled when the caller leaves."""
+    def answer(self, request: web.BaseRequest, parameters: Sequence[str]) -> Answer | Step:
+        """May raise `Refusal`, as may what it returns.
+
+        A step is called once the other requests that came with this one are read. A coroutine runs in the request's
+        task, and is cancelled when the caller leaves.
+        """
 
 
 Member = TypeVar("Member", bound=Instance)

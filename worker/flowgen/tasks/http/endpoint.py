@@ -2,24 +2,27 @@
 
 from collections.abc import Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
-from aiohttp import web
+from aiohttp import hdrs, web
 
-from flowgen.api import Caller, Progress, Replies, TaskContext, User
+from flowgen.api import Caller, Delivery, Progress, Replies, TaskContext, User
 from flowgen.errors import PermanentError
 from flowgen.events.payloads import Json
 from flowgen.serving import answers
+from flowgen.serving.admission import Admission
 from flowgen.serving.answers import Refusal
 from flowgen.serving.bodies import parse_body, parse_query
 from flowgen.serving.paths import parse_path
+from flowgen.serving.routes import Answer, Step, response_of
 from flowgen.serving.signatures import Signature
 from flowgen.serving.source import FlowFailed, ServingSource, results_of
 from flowgen.serving.streams import HEARTBEAT, EventStream, frame
 from flowgen.tasks.http.config import HttpEndpointConfig
 
-# Parsed JSON takes many times the memory of its text, so a larger body that has to queue does so as text.
-_QUEUE_AS_TEXT_FROM = 2048
+# Parsed JSON takes many times the memory of its text, so a larger body is not read ahead, and queues as text.
+_SMALL_BODY_BYTES = 2048
 
 
 class HttpEndpoint(ServingSource[HttpEndpointConfig]):
@@ -34,14 +37,46 @@ class HttpEndpoint(ServingSource[HttpEndpointConfig]):
         config = self.config
         self._verify = Signature(config.signature, self.context).check if config.signature else None
         await self.listen(config.credentials_path, config.auth.required)
+        self._may_wait = config.stream or self.access.has_users
         self.route = self.listener.routes.add(config.method, config.endpoint, self.owner, self)
         if len(self.route.handlers) == 1:
             self.log.info(f"Listening on {config.method} {self.listener.address(config.shown_endpoint())}")
 
-    async def answer(self, request: web.BaseRequest, parameters: Sequence[str]) -> web.StreamResponse:
+    def answer(self, request: web.BaseRequest, parameters: Sequence[str]) -> Answer | Step:
         admission = self.admission
         if admission is None or not admission.open:
             raise answers.not_running()
+        content = request.content
+        if self._may_wait or not content.is_eof():
+            return self._answer_in_task(admission, request, parameters)
+        body = content.read_nowait()
+        if len(body) > _SMALL_BODY_BYTES or hdrs.CONTENT_ENCODING in request.headers:
+            return partial(self._read_and_submit, admission, request, parameters, body)
+        return self._read(admission, request, parameters, body)
+
+    def _read(self, admission: Admission, request: web.BaseRequest, parameters: Sequence[str], body: bytes) -> Step:
+        try:
+            if not self.access.is_open:
+                self.access.check_key(request.headers)
+            body = admission.accept(request, body, self._verify)
+            payload = parse_body(body, request)
+        except Refusal as refusal:
+            self.count_refusal(refusal)
+            raise
+        size = len(body)
+        if size > _SMALL_BODY_BYTES:
+            payload, size = _as_held(payload, size, request, admission)
+        return partial(self._submit, admission, payload, size, self._meta(request, parameters), None)
+
+    def _read_and_submit(
+        self, admission: Admission, request: web.BaseRequest, parameters: Sequence[str], body: bytes
+    ) -> Answer:
+        """For a body that may take much memory, which must be counted before the next is parsed."""
+        return self._read(admission, request, parameters, body)()
+
+    async def _answer_in_task(
+        self, admission: Admission, request: web.BaseRequest, parameters: Sequence[str]
+    ) -> web.StreamResponse:
         try:
             user = None if self.access.is_open else await self.access.check(request.headers)
             body = await admission.read(request, self._verify)
@@ -49,25 +84,37 @@ class HttpEndpoint(ServingSource[HttpEndpointConfig]):
         except Refusal as refusal:
             self.count_refusal(refusal)
             raise
-        size = len(body)
-        if size > _QUEUE_AS_TEXT_FROM:
-            if request.headers.get("Content-Type", "").lower().startswith("multipart/"):
-                size = payload.size()  # its files have grown
-            elif admission.inlet.queued:
-                payload = Json(text=payload.json())
-        meta = self._meta(request, parameters)
-        if self.context.flow.tracer:
-            meta |= self.context.trace_of(request.headers)
+        size, meta = len(body), self._meta(request, parameters)
+        if size > _SMALL_BODY_BYTES:
+            payload, size = _as_held(payload, size, request, admission)
         if self.config.stream:
             return await self._stream(request, payload, size, meta, user)
+        answer = self._submit(admission, payload, size, meta, user)
+        del body, payload
+        return await response_of(answer)
+
+    def _submit(
+        self, admission: Admission, payload: Json, size: int, meta: dict[str, Any], user: User | None
+    ) -> Answer:
+        try:
+            admission.check_room(size)  # again, as others that were read with it have gone in since
+        except Refusal as refusal:
+            self.count_refusal(refusal)
+            raise
         if user is None:
             replies = Replies() if self._sends_result else None
         else:
             replies, meta["auth"] = Replies(Caller(user)), user.as_meta()
         delivery = admission.submit(payload, size, meta, replies)
         if not delivery.settled:
-            del body, payload
-            await admission.wait(delivery, self.config.ack_timeout)
+            return self._wait(admission, delivery, replies)
+        return self._outcome(admission, delivery, replies)
+
+    async def _wait(self, admission: Admission, delivery: Delivery, replies: Replies | None) -> web.StreamResponse:
+        await admission.wait(delivery, self.config.ack_timeout)
+        return self._outcome(admission, delivery, replies)
+
+    def _outcome(self, admission: Admission, delivery: Delivery, replies: Replies | None) -> web.StreamResponse:
         if delivery.withdrawn:
             raise answers.too_busy() if admission.open else answers.not_running()
         if (failure := delivery.failure) is not None:
@@ -103,11 +150,12 @@ class HttpEndpoint(ServingSource[HttpEndpointConfig]):
             if (value := request.headers.get(name)) is not None:
                 headers[name] = value if value.isascii() else _header_text(value)
         query = request.rel_url.raw_query_string
-        return {
+        meta = {
             "headers": headers,
             "params": dict(zip(self._parameter_names, parameters, strict=True)) if parameters else {},
             "query": parse_query(query) if query else {},
         }
+        return meta | self.context.trace_of(request.headers) if self.context.flow.tracer else meta
 
     def _results(self, replies: Replies) -> web.StreamResponse:
         try:
@@ -115,6 +163,13 @@ class HttpEndpoint(ServingSource[HttpEndpointConfig]):
         except PermanentError as error:
             self.context.log_failure("The flow finished, but its result cannot be returned", str(error))
             raise Refusal(500, "the flow finished, but its result cannot be returned") from None
+
+
+def _as_held(payload: Json, size: int, request: web.BaseRequest, admission: Admission) -> tuple[Json, int]:
+    """A large body as the flow will hold it, and the bytes that it counts for."""
+    if request.headers.get("Content-Type", "").lower().startswith("multipart/"):
+        return payload, payload.size()  # its files have grown
+    return Json(text=payload.json()) if admission.inlet.queued else payload, size
 
 
 def _header_text(value: str) -> str:
