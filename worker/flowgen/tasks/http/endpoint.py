@@ -7,6 +7,7 @@ from typing import Any
 
 from aiohttp import hdrs, web
 
+from flowgen._rhai import count_json
 from flowgen.api import Caller, Delivery, Progress, Replies, TaskContext, User
 from flowgen.errors import PermanentError
 from flowgen.events.payloads import Json
@@ -59,7 +60,7 @@ class HttpEndpoint(ServingSource[HttpEndpointConfig]):
             if not self.access.is_open:
                 self.access.check_key(request.headers)
             body = admission.accept(request, body, self._verify)
-            payload = parse_body(body, request)
+            payload = _parse(body, request)
         except Refusal as refusal:
             self.count_refusal(refusal)
             raise
@@ -80,7 +81,7 @@ class HttpEndpoint(ServingSource[HttpEndpointConfig]):
         try:
             user = None if self.access.is_open else await self.access.check(request.headers)
             body = await admission.read(request, self._verify)
-            payload = parse_body(body, request)
+            payload = _parse(body, request)
         except Refusal as refusal:
             self.count_refusal(refusal)
             raise
@@ -163,6 +164,12 @@ class HttpEndpoint(ServingSource[HttpEndpointConfig]):
         except PermanentError as error:
             self.context.log_failure("The flow finished, but its result cannot be returned", str(error))
             raise Refusal(500, "the flow finished, but its result cannot be returned") from None
+
+
+def _parse(body: bytes, request: web.BaseRequest) -> Json:
+    if request.headers.get(hdrs.CONTENT_TYPE) == "application/json" and count_json([body]):
+        return Json(text=body)  # checked without building its value
+    return parse_body(body, request)
 
 
 def _as_held(payload: Json, size: int, request: web.BaseRequest, admission: Admission) -> tuple[Json, int]:
