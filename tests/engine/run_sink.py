@@ -5,6 +5,7 @@ import collections
 from typing import Any, NamedTuple
 
 from flowgen.api import Deferred, Event, Json, Processor, ProcessorConfig
+from tests.support.flows import eventually
 
 
 class RunSinkConfig(ProcessorConfig):
@@ -90,7 +91,11 @@ class RunSink(Processor):
         self._answer_soon()
 
 
-def assert_at_rest(graph, about=""):
+async def assert_at_rest(graph, about=""):
+    """The engine may need a turn of the loop after the last message has ended."""
+    await eventually(
+        lambda: not any(inlet.may_send_more for _, inlet in graph.sources), 5, f"the flow to rest, {about}"
+    )
     for _, inlet in graph.sources:
         counts = (inlet.unfinished, inlet.in_runs, inlet.unsettled, inlet.moving, inlet.queued, inlet.bytes)
         assert not any(counts), f"{counts}, {about}"

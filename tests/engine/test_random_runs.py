@@ -19,7 +19,18 @@ from tests.support.flows import eventually
 from tests.support.memory_broker import Broker, reading, task_types
 
 MESSAGES = 60
-COUNTERS = ("received", "emitted", "filtered", "skipped", "failed", "retries", "cancelled", "acked", "nacked", "dropped")
+COUNTERS = (
+    "received",
+    "emitted",
+    "filtered",
+    "skipped",
+    "failed",
+    "retries",
+    "cancelled",
+    "acked",
+    "nacked",
+    "dropped",
+)
 ODDITIES = {
     "filter": "return ();",
     "print": "print(`NAME saw ${d.n}`);",
@@ -213,7 +224,7 @@ async def observe(plan, longest_run, logs, seen):
                     await asyncio.sleep(0)
             await eventually(lambda: broker.is_done() or flow.runner.restarts, 10, f"all messages to end, {about}")
             assert not flow.runner.restarts, f"{flow.runner.last_death}, {about}"
-            assert_at_rest(flow.runner.graphs[0], about)
+            await assert_at_rest(flow.runner.graphs[0], about)
             sinks = {name: flow[name] for name in plan.sinks}
             counters = {name: {key: getattr(flow.stats(name), key) for key in COUNTERS} for name in exact}
             for name in exact:

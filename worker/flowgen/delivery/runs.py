@@ -43,7 +43,8 @@ class StreamRun:
     ) -> None:
         self.members: dict[int, RunMember] = {}  # those that have left the run
         self._position_of = position_of
-        self._arrivals = arrivals
+        self._arrivals: Arrivals | None = arrivals
+        self._together = len(arrivals.data)  # messages that have neither succeeded nor left
         self._on_acked = on_acked
         self._new_delivery = new_delivery
         self._is_done = bytearray(len(arrivals.data))
@@ -65,9 +66,12 @@ class StreamRun:
 
     @property
     def name_of_first(self) -> object:
+        """If that is still in the run."""
+        assert self._arrivals is not None
         return self._arrivals.envelope_of(self._first)[1] or self._position_of(self._first)
 
     def acked(self, numbers: Sequence[int]) -> None:
+        self._count_off(len(numbers))
         self._on_acked(self, numbers)
 
     def single(self, number: int, event: Event, size: int) -> MessageAck:
@@ -75,6 +79,7 @@ class StreamRun:
         member = self.members[number] = RunMember(self._position_of(number), content)
         member.run, member.number = self, number
         delivery = member.delivery = self._new_delivery(member, size)
+        self._count_off(1)
         return delivery
 
     def place_of(self, number: int) -> None:
@@ -90,3 +95,11 @@ class StreamRun:
         before, first = self._first, self._is_done.find(0, self._first)
         self._first = len(self._is_done) if first < 0 else first
         return self._first - before
+
+    def _count_off(self, count: int) -> None:
+        """A failing message may hold the position for long, while the source's budget no longer counts the others."""
+        self._together -= count
+        if not self._together:
+            stops = [number - 1 for number in (*self.members, len(self._is_done)) if number]
+            self._position_of = {number: self._position_of(number) for number in stops}.__getitem__
+            self._arrivals = None

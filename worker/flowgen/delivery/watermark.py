@@ -286,6 +286,8 @@ class StreamWatermark(Generic[Position]):
 
     def _name(self, message: StreamMessage | StreamRun) -> str:
         if isinstance(message, StreamRun):
-            return f"message {message.name_of_first} of {self._stream}"
+            if message.first is None:
+                return f"message {message.name_of_first} of {self._stream}"
+            message = message.first
         id = message.content[2] if message.content else None
         return f"message {id or message.position} of {self._stream}"

@@ -61,6 +61,9 @@ class BatchAck(Ack):
     def combine(self, task: Batcher[Any]) -> Payload:
         return task.combine(self.events, self.partition, self.reason)
 
+    def dissolve_runs(self) -> None:
+        """Makes events of the records of runs, if it has any."""
+
     def messages(self) -> Iterator[Ack]:
         for member in self.members:
             yield from member.messages()

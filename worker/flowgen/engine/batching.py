@@ -37,8 +37,14 @@ class HeldRun(Protocol):
 
     def acks(self) -> Iterator[Ack]: ...
 
+    def events(self) -> list[Event]: ...
+
     def batch(self, owner: "BatchNode", pieces: list[Any], reason: str) -> BatchAck:
         """The ack of a batch that has this among its pieces."""
+
+
+def events_of(pieces: list[Any]) -> list[Event]:
+    return [event for piece in pieces for event in ([piece] if type(piece) is Event else piece.events())]
 
 
 @dataclasses.dataclass(slots=True)
@@ -131,6 +137,14 @@ class BatchNode(Node):
         filling = self._put((None, None), run, len(run), size)
         filling.run = run
         self._after_adding((None, None), filling)
+
+    def dissolve_runs(self) -> None:
+        """Makes events of the records that it holds or has sent, so that none keeps the rest of its run in memory."""
+        for filling in self._filling.values():
+            if filling.run is not None:
+                filling.pieces, filling.run = events_of(filling.pieces), None
+        for batch in (*self._sent, *self._outgoing):
+            batch.dissolve_runs()
 
     def _add(self, event: Event, partition: str | None, size: int) -> None:
         # Batches are sent only once this event is in its place, since sending may bring in the next one.

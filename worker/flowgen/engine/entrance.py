@@ -409,9 +409,10 @@ class Entrance(Window):
             left = max(began + timeout - perf_counter(), 0.0)
             message._timer = self.supervisor.later(left, message._time_out, timeout)
 
-    def enqueue(self, event: Event) -> None:
+    def enqueue(self, event: Event, first: bool = False) -> None:
         """For the feeder, while the entrance is blocked."""
         self._queue[event.ack] = event
+        self._queue.move_to_end(event.ack, last=not first)
 
     def dissolve_runs(self) -> None:
         if self.feeder is not None:
@@ -451,7 +452,8 @@ class Entrance(Window):
             message.abort()
 
     def _is_waiting(self, message: MessageAck, event: Event) -> bool:
-        children = self.children
+        # Later records of a run that is under way cannot be taken back, and they must not go on after a gap.
+        children = [] if self.feeder is not None and self.feeder.is_busy else self.children
         return message in self._queue or (bool(children) and all(child.is_waiting(event) for child in children))
 
     def _retract(self, message: MessageAck, event: Event) -> bool:

@@ -1,5 +1,6 @@
 """One call into Rhai for the records of a run."""
 
+import contextlib
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from flowgen._rhai import Program
@@ -33,5 +34,13 @@ def run_each(program: Program, run: _Run, seconds: float) -> Calls:
         events = [run.preview(index) for index in range(len(texts))]
         envelopes = events if program.needs_envelope else None
         if program.needs_meta:
-            metas = [json_codec.dumps(event.meta) for event in events]
-    return Calls(texts, metas, *program.run_each(texts, metas, envelopes, seconds))
+            metas = []
+            with contextlib.suppress(Exception):  # that record meets the error again as an event, and fails with it
+                for event in events:
+                    metas.append(json_codec.dumps(event.meta))
+            if len(metas) < len(texts):
+                texts, envelopes = texts[: len(metas)], envelopes and envelopes[: len(metas)]
+    try:
+        return Calls(texts, metas, *program.run_each(texts, metas, envelopes, seconds))
+    except (ValueError, TypeError, OverflowError):  # an envelope that Rhai cannot take; the calls had no effects
+        return Calls(texts, metas, [], None)

@@ -8,6 +8,7 @@ from typing import Any
 from flowgen.api.task import Batcher
 from flowgen.engine.acks import Ack
 from flowgen.engine.batch_ack import BatchAck, Owner
+from flowgen.engine.batching import events_of
 from flowgen.engine.runs.records import Records
 from flowgen.events.event import Event, Failure
 from flowgen.events.payloads import Payload
@@ -44,10 +45,16 @@ class RunBatchAck(BatchAck):
     def __getattr__(self, name: str) -> Any:
         if name not in ("events", "members"):
             raise AttributeError(name)
-        pieces, self._pieces = self._pieces, []
-        self.events = [event for piece in pieces for event in ([piece] if isinstance(piece, Event) else piece.events())]
-        self.members = dict(Counter(event.ack for event in self.events))
+        self._make_events()
         return getattr(self, name)
+
+    def dissolve_runs(self) -> None:
+        if self._pieces:
+            self._make_events()
+
+    def _make_events(self) -> None:
+        self.events, self._pieces = events_of(self._pieces), []
+        self.members = dict(Counter(event.ack for event in self.events))
 
     @property
     def abandoned(self) -> bool:

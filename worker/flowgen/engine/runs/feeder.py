@@ -2,18 +2,23 @@
 
 from collections import deque
 from time import perf_counter
+from weakref import WeakKeyDictionary
 
 from flowgen.api.runs import Arrivals
 from flowgen.engine.batching import BatchNode
 from flowgen.engine.entrance import Entrance
 from flowgen.engine.nodes import TIME_SLICE, Outlet
 from flowgen.engine.runs.records import Owner, Records, RunAck
-from flowgen.engine.runs.stages import Exit, Pause, Trip
+from flowgen.engine.runs.stages import BufferStage, Exit, Pause, SinkStage, Trip
 
 # While there is no room for a run, and no sink that will soon make some, this many records go on as events.
 _SINGLES_AT_A_TIME = 16
 # How long a flow does without runs when its tasks have let most records of one go.
 _SECONDS_OF_REST = 1.0
+# A task that begins to wait in the middle of a run holds up the rest of it, so a run has an end even if room has none.
+_LONGEST_RUN = 512
+# One record in a buffer keeps the data of all that arrived with it. Beyond this, no more than half of it may be idle.
+_SPARE_BYTES = 4 * 2**20
 
 
 class RunFeeder:
@@ -25,12 +30,17 @@ class RunFeeder:
         self.scattered = 0
         self._entrance = entrance
         self._exit = Exit(entrance, self)
-        self._sinks = [sink for stage in self._exit.stages for sink in stage.sinks()]
+        ends = [end for stage in self._exit.stages for end in stage.ends()]
+        self._sinks = [end for end in ends if isinstance(end, SinkStage)]
+        self._buffers = [end.node for end in ends if isinstance(end, BufferStage)]
         self._can_carry = self._exit.carries_runs and not (entrance.context.flow.tracer or _gathers_messages(entrance))
         self._rests_until = 0.0
         self._runs: deque[Records] = deque()
         self._acks: dict[RunAck, None] = {}
         self._trip: Trip | None = None
+        self._taken_back = 0
+        self._bytes_kept: WeakKeyDictionary[RunAck, int] = WeakKeyDictionary()
+        self._bytes_unchecked = 0
 
     @property
     def is_worthwhile(self) -> bool:
@@ -46,7 +56,10 @@ class RunFeeder:
         self._acks[ack] = None
         self._runs.append(Records(ack, range(ack.left), arrivals.data))
         self.waiting += ack.left
-        if entrance.enter_together(ack.left, sum(arrivals.sizes)):
+        size = sum(arrivals.sizes)
+        if self._buffers:
+            self._limit_idle_data(ack, size)
+        if entrance.enter_together(ack.left, size):
             self.feed_soon() if entrance.is_settling else entrance.supervisor.call(self._feed)
 
     def feed_soon(self) -> None:
@@ -59,12 +72,28 @@ class RunFeeder:
         while self._runs:
             self._queue(self.waiting)
 
+    def take_back(self, run: Records) -> None:
+        self._taken_back = len(run)
+        for event in reversed(run.events()):
+            self._entrance.enqueue(event, first=True)
+
     def dissolve(self) -> None:
         self.queue_all()
         for sink in self._sinks:
             sink.dissolve()
         for ack in list(self._acks):
             ack.dissolve()
+
+    def _limit_idle_data(self, ack: RunAck, size: int) -> None:
+        entrance = self._entrance
+        spare = min(entrance.max_bytes / 4, _SPARE_BYTES)
+        if self._bytes_unchecked > spare:
+            self._bytes_unchecked = 0
+            if sum(self._bytes_kept.values()) > 2 * entrance.bytes + spare:
+                for buffer in self._buffers:
+                    entrance.supervisor.soon(buffer.dissolve_runs)
+        self._bytes_kept[ack] = size
+        self._bytes_unchecked += size
 
     def _feed(self) -> None:
         self.yield_at = perf_counter() + TIME_SLICE
@@ -82,9 +111,10 @@ class RunFeeder:
             if entrance.gate is not None and not entrance.gate.is_open:
                 self.queue_all()
             elif room := self._exit.room():
-                run, self.scattered = self._take(room), 0
-                entrance.stats.emitted += len(run)
+                run = self._take(min(room, _LONGEST_RUN))
+                self.scattered = self._taken_back = 0
                 yield from self._exit.leave(run)
+                entrance.stats.emitted += len(run) - self._taken_back
                 if self.scattered > len(run) / 2:
                     self._rests_until = perf_counter() + _SECONDS_OF_REST
                     self.queue_all()

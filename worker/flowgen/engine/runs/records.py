@@ -14,6 +14,7 @@ from flowgen.events.payloads import Json, Payload
 
 # Records are named by their index in their `Arrivals`.
 Numbers = Sequence[int]
+_TICK = 1e-8
 
 
 class Owner(Protocol):
@@ -93,7 +94,8 @@ class RunAck:
             event = self.source_event(number)
             message = event.ack = self.singles[number] = self.owner.single(number, event, self.arrivals.sizes[number])
             message.pending, message.resting, message.at_rest = pending, resting, pending == resting
-            self._entrance.take_over(message, event, self._began, self._timeout)
+            # Timeouts and aborts go by when messages began, and must keep their order.
+            self._entrance.take_over(message, event, self._began + number * _TICK, self._timeout)
             self._pending[number] = 0
             self._count_off(1)
         return message

@@ -16,6 +16,7 @@ from flowgen.api.config import OTHERWISE
 from flowgen.api.runs import RecordData
 from flowgen.api.task import Batcher, Processor
 from flowgen.engine.batching import BatchNode
+from flowgen.engine.entrance import Entrance
 from flowgen.engine.nodes import Node, Outlet
 from flowgen.engine.preloading import Sender
 from flowgen.engine.processing import ProcessorNode
@@ -29,6 +30,8 @@ from flowgen.events.event import Event
 _SECONDS_AS_A_RUN = 0.25
 # A task that stops this often within a few records gets the rest of the run as events.
 _MOST_EARLY_STOPS, _EARLY = 2, 4
+# A task prepares all that it is shown. After a stop it is shown twice what it has just handled, and at least this.
+_LEAST_SHOWN = 8
 
 
 class Pause(enum.Enum):
@@ -42,6 +45,9 @@ Trip = Iterator[Pause]
 class Traveller(Sender, Protocol):
     yield_at: float
     scattered: int  # records that a task could not handle in their run
+
+    def take_back(self, run: Records) -> None:
+        """The last records of the run, which no task has had, wait at their source again."""
 
 
 def scatter(run: Records, send: Callable[[Event, Sender], bool], traveller: Traveller) -> Trip:
@@ -60,6 +66,9 @@ class Exit:
         self._outlet = outlet
         self._traveller = traveller
         self._router = outlet.own_send if isinstance(outlet.own_send, Router) else None
+        self._is_at_source = isinstance(outlet, Entrance)
+        if self._is_at_source and self._router is None and len(self.stages) == 1:
+            self.stages[0].is_first = True
         # Runs cost more than they save if every record has to leave them.
         self.carries_runs = not self.stages or (
             any(stage.carries_runs for stage in self.stages)
@@ -84,9 +93,9 @@ class Exit:
                 yield from stage.enter(run)
 
     def _route(self, router: Router, run: Records) -> Trip:
-        traveller, early_stops = self._traveller, 0
+        traveller, early_stops, shown = self._traveller, 0, len(run)
         while run and not router.line and early_stops <= _MOST_EARLY_STOPS:
-            count, verdicts = len(run), {}
+            count, verdicts = min(len(run), shown), {}
             for child, condition in router.conditions.items():
                 verdicts[child] = condition.test_run(run.part(0, count), traveller.yield_at - perf_counter())
                 if not (count := len(verdicts[child])):
@@ -96,11 +105,14 @@ class Exit:
             else:
                 yield from scatter(run.part(0, 1), router, traveller)
             early_stops = early_stops + 1 if count < _EARLY else 0
-            run = run.part(count or 1)
+            run, shown = run.part(count or 1), max(2 * count, _LEAST_SHOWN)
             if run and perf_counter() > traveller.yield_at:
                 yield Pause.FOR_A_TURN
         traveller.scattered += len(run)
-        yield from scatter(run, router, traveller)
+        if self._is_at_source:
+            traveller.take_back(run)
+        else:
+            yield from scatter(run, router, traveller)
 
     def _dispatch(self, run: Records, verdicts: dict[Node, list[bool]]) -> Trip:
         run.ack.copy(run.numbers, len(self.stages) - 1)
@@ -122,6 +134,7 @@ class Stage:
     """A task that knows nothing of runs."""
 
     carries_runs = False
+    is_first = False  # every record comes straight from the source to it, and to no other task
 
     def __init__(self, node: Node, traveller: Traveller) -> None:
         self.node = node
@@ -133,8 +146,9 @@ class Stage:
     def enter(self, run: Records) -> Trip:
         return scatter(run, self.node.receive, self.traveller)
 
-    def sinks(self) -> Iterator["SinkStage"]:
-        return iter(())
+    def ends(self) -> Iterator["Stage"]:
+        """The stages, from this one down, that pass no run on."""
+        yield self
 
 
 class _ProcessorStage(Stage):
@@ -153,17 +167,21 @@ class InlineStage(_ProcessorStage):
         self._exit = Exit(node, traveller)
         self.carries_runs = self._exit.carries_runs
 
+    def _takes_a_run(self) -> bool:
+        # The output of a job could reach some branches before the run, and others after it.
+        return self.node.free == self.node.slots and super()._takes_a_run()
+
     def room(self) -> int:
         return self._exit.room() if self._takes_a_run() else 0
 
-    def sinks(self) -> Iterator["SinkStage"]:
-        return (sink for stage in self._exit.stages for sink in stage.sinks())
+    def ends(self) -> Iterator[Stage]:
+        return (end for stage in self._exit.stages for end in stage.ends())
 
     def enter(self, run: Records) -> Trip:
-        node, traveller, early_stops = self.node, self.traveller, 0
+        node, traveller, early_stops, shown = self.node, self.traveller, 0, len(run)
         while run and self._takes_a_run() and early_stops <= _MOST_EARLY_STOPS:
             began = perf_counter()
-            results, finish = node.task.process_run(run, traveller.yield_at - began)
+            results, finish = node.task.process_run(run.part(0, shown), traveller.yield_at - began)
             count, seconds = len(results), perf_counter() - began
             node.free -= 1
             if count:
@@ -179,12 +197,15 @@ class InlineStage(_ProcessorStage):
                 node.free += 1  # its job takes the slot over
                 node.adopt(run.event(count), perf_counter() - seconds / (count + 1)).call(finish)
             early_stops = early_stops + 1 if count < _EARLY else 0
-            run = run.part(count + (finish is not None or not count))
+            run, shown = run.part(count + (finish is not None or not count)), max(2 * count, _LEAST_SHOWN)
             if run and perf_counter() > traveller.yield_at:
                 yield Pause.FOR_A_TURN
         if early_stops > _MOST_EARLY_STOPS:
             traveller.scattered += len(run)
-        yield from scatter(run, node.receive, traveller)
+        if self.is_first:
+            traveller.take_back(run)
+        else:
+            yield from scatter(run, node.receive, traveller)
 
     def _pass_on(self, run: Records, results: Sequence[RecordData | None]) -> Trip:
         stats, numbers = self.node.stats, run.numbers
@@ -217,9 +238,6 @@ class SinkStage(_ProcessorStage):
 
     def room(self) -> int:
         return self.node.free if self._takes_a_run() and not self.node.is_watched else 0
-
-    def sinks(self) -> Iterator["SinkStage"]:
-        yield self
 
     def enter(self, run: Records) -> Trip:
         node, count = self.node, 0
@@ -260,18 +278,23 @@ class BufferStage(Stage):
             yield from super().enter(run)
 
 
+def _stands_in(kind: type, for_runs: str, *for_events: str) -> bool:
+    """Whether a task has a method for runs, which no subclass has outdated by changing what it does with events."""
+    nearest = next(base for base in kind.__mro__ if not vars(base).keys().isdisjoint((for_runs, *for_events)))
+    return for_runs in vars(nearest) and nearest not in (Batcher, Processor)
+
+
 def _stage_of(node: Node, traveller: Traveller) -> Stage:
     # Below a join, one message can come twice, and tasks tell such events apart by their message's own ack.
     if isinstance(node, BatchNode | ProcessorNode) and not node.joins_branches:
         config, kind = node.task.config, type(node.task)
         if isinstance(node, BatchNode):
             is_plain = not (node.task.partitioned or config.rate_limit)
-            if is_plain and issubclass(kind, Batcher) and kind.combine_data is not Batcher.combine_data:
+            if is_plain and _stands_in(kind, "combine_data", "combine", "admit"):
                 return BufferStage(node, traveller)
         elif not (config.order_by or config.into or config.rate_limit or config.needs_order()):
-            assert issubclass(kind, Processor)
-            if kind.process_run is not Processor.process_run:
+            if _stands_in(kind, "process_run", "process"):
                 return InlineStage(node, traveller)
-            if kind.write_run is not Processor.write_run and not node.children and node.slots > 1:
+            if _stands_in(kind, "write_run", "process") and not node.children and node.slots > 1:
                 return SinkStage(node, traveller)
     return Stage(node, traveller)
