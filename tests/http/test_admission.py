@@ -1,5 +1,7 @@
 import asyncio
 
+import aiohttp
+
 from tests.http.rig import Stall, echo, endpoint, status_of, until
 
 
@@ -127,3 +129,11 @@ async def test_callers_of_an_aborted_flow_are_told_to_try_again(rig):
     calls = [await offer(rig, flow, json=number) for number in range(3)]
     await flow.close()
     assert await asyncio.gather(*calls) == [503] * 3
+
+
+async def test_an_upload_within_the_limit_is_taken_although_its_file_grows_past_it(rig):
+    rig.server = {"max_pending_bytes": 1}
+    await rig.flow(endpoint(max_body_bytes=100_000), echo())
+    form = aiohttp.FormData()
+    form.add_field("file", b"\xff" * 99_000, filename="scan.bin")
+    assert await rig.status(data=form) == 200

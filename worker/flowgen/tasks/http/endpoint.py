@@ -98,7 +98,8 @@ class HttpEndpoint(ServingSource[HttpEndpointConfig]):
         self, admission: Admission, payload: Json, size: int, meta: dict[str, Any], user: User | None
     ) -> Answer:
         try:
-            admission.check_room(size)  # again, as others that were read with it have gone in since
+            if size <= _SMALL_BODY_BYTES:  # others that were read with it may have taken its room
+                admission.check_room(size)
         except Refusal as refusal:
             self.count_refusal(refusal)
             raise
