@@ -50,10 +50,11 @@ def random_tasks(chance):
 
 
 class Chaos:
-    """Gives probes random behaviour, and records it."""
+    """Gives probes random behaviour, and records it. Each draw has dice of its own, so timing cannot shift them."""
 
     def __init__(self, chance):
-        self.chance = chance
+        self.seed = chance.random()
+        self.throws = collections.Counter()
         self.failure_rate = chance.choice([0, 0.03, 0.15])
         self.working_on = collections.Counter()
         self.settled = collections.defaultdict(list)
@@ -61,44 +62,50 @@ class Chaos:
         self.late = []
         self.attempts = collections.Counter()
 
+    def dice(self, *what):
+        self.throws[what] += 1
+        return random.Random(f"{self.seed} {what} {self.throws[what]}")
+
     def attach(self, task, may_handle):
         if task.name.startswith("array"):
             task.behave = lambda event: self.as_array(task, event)
         else:
-            task.takes_failed = may_handle and self.chance.random() < 0.3
+            task.takes_failed = may_handle and self.dice(task.name).random() < 0.3
             task.behave = lambda event: self.behave(task, event)
 
     def as_array(self, task, event):
-        return task.output(event, Json([{"from": sorted(origins(event.data))}] * self.chance.randrange(4)))
+        sources = sorted(origins(event.data))
+        return task.output(event, Json([{"from": sources}] * self.dice(task.name, *sources).randrange(4)))
 
     def behave(self, task, event):
         sources = origins(event.data)
         self.late += [source for source in sources if source in self.settled]
         self.working_on.update(sources)
-        style = self.chance.choice(["inline", "coroutine", "callback"])
+        chance = self.dice(task.name, *sorted(sources))
+        style = chance.choice(["inline", "coroutine", "callback"])
         if style == "inline":
-            return self.outcome(task, event, sources)
+            return self.outcome(task, event, sources, chance)
         if style == "coroutine":
-            return self.after_a_while(task, event, sources)
+            return self.after_a_while(task, event, sources, chance)
         later = Deferred()
 
         def complete():
             try:
-                later.succeed(self.outcome(task, event, sources))
+                later.succeed(self.outcome(task, event, sources, chance))
             except (PermanentError, TransientError) as error:
                 later.fail(error)
 
         asyncio.get_running_loop().call_soon(complete)
         return later
 
-    async def after_a_while(self, task, event, sources):
-        for _ in range(self.chance.randrange(5)):
+    async def after_a_while(self, task, event, sources, chance):
+        for _ in range(chance.randrange(5)):
             await asyncio.sleep(0)
-        return self.outcome(task, event, sources)
+        return self.outcome(task, event, sources, chance)
 
-    def outcome(self, task, event, sources):
+    def outcome(self, task, event, sources, chance):
         self.working_on.subtract(sources)
-        roll = self.chance.random()
+        roll = chance.random()
         if event.failure is not None:
             if event.error.isdecimal():
                 self.failures[int(event.error)]["handled"] = True
@@ -109,7 +116,7 @@ class Chaos:
                 raise TransientError("try again")
             self.failures.append({"sources": sources, "permanent": permanent, "handled": False})
             raise (PermanentError if permanent else TransientError)(str(len(self.failures) - 1))
-        if self.chance.random() < 0.15:
+        if chance.random() < 0.15:
             return None
         return task.output(event, Json({"from": sorted(sources)}))
 
@@ -123,7 +130,7 @@ async def feed_messages(feed, numbers, chaos):
     for number in numbers:
         await feed.inlet.wait_for_room()
         feed.inlet.submit(Json({"from": [number]}), chaos.settle, tag=number)
-        if chaos.chance.random() < 0.3:
+        if chaos.dice(number).random() < 0.3:
             await asyncio.sleep(0)
     feed.inlet.set_exhausted(True)
 
