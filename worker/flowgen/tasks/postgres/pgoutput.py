@@ -1,9 +1,11 @@
 """Reads a slot's stream, in version 1 of the `pgoutput` protocol, and submits its changes with their rows undecoded."""
 
+import enum
 import struct
 import time
+from functools import partial
 
-from flowgen.api import TransientError
+from flowgen.api import Arrivals, TransientError
 from flowgen.events.statements import quoted
 from flowgen.tasks.postgres.changes import COPYING, STREAMING, Change, Column, Operation, Position, Table, lsn_text
 from flowgen.tasks.postgres.connecting import Connection
@@ -19,6 +21,18 @@ _MESSAGES_BETWEEN_YIELDS = 64
 # The stream names the base type of a domain. These are the types that do not stay text.
 _BASE_TYPES = {"bool": 16, "int8": 20, "int2": 21, "int4": 23, "json": 114, "float4": 700, "float8": 701, "jsonb": 3802}
 
+# Its commit's LSN as text, and its time in Unix microseconds.
+_Transaction = tuple[str, int]
+
+
+class _Stop(enum.Enum):
+    """Why no more changes join a run."""
+
+    FULL = enum.auto()
+    NOTHING_MORE = enum.auto()  # has arrived
+    REACHED = enum.auto()  # the LSN that it was to read up to
+    ENDED = enum.auto()  # by the server
+
 
 class ChangeStream:
     """One connection's reading of the slot. It goes on from `progress.read`, and moves that."""
@@ -31,9 +45,12 @@ class ChangeStream:
         self._tables: dict[bytes, Table] = {}  # by OID, as the messages spell it
         self._base_types: dict[int, int] = {}
         self._commit: int | None = None  # of the transaction that is being read
-        self._commit_text = ""
-        self._committed_at = 0
+        self._transaction: _Transaction = ("", 0)
         self._number = 0
+        # The cursor may move to `progress.read`, so that follows this only once the gathered changes are submitted.
+        self._read = progress.read
+        self._changes: list[Change] = []
+        self._transactions: list[_Transaction] = []  # one for each of those
 
     async def begin(self, slot: str, publication: str) -> None:
         names = quoted(publication).replace("'", "''")
@@ -50,66 +67,83 @@ class ChangeStream:
 
     async def follow(self, until: int = _NEVER) -> None:
         """Returns when all that was committed before `until` is submitted or, without one, when it is interrupted."""
-        take, watermark, inlet = self._channel.take, self._progress.watermark, self._progress.inlet
+        self._read = self._progress.read  # a copy moves it too
         while until != _NEVER or not self.is_interrupted:
-            await watermark.wait_for_room()
-            for _ in range(_MESSAGES_BETWEEN_YIELDS):
-                length, message = take(1)
-                if length <= 0:
-                    await self._wait(has_ended=length < 0)
-                    break
-                if message[0] == _KEEPALIVE:
-                    if self._note_keepalive(message, until):
-                        return
-                elif operation := _OPERATIONS.get(message[_HEADER]):
-                    content = bytes(message[_HEADER:])
-                    self._submit(operation, content[1:5], content)
-                    if watermark.full or not inlet.room:
+            await self._progress.watermark.wait_for_room()
+            stop = self._gather(until)
+            self._submit()
+            if stop is _Stop.REACHED:
+                return
+            if stop is _Stop.NOTHING_MORE:
+                await self._channel.receive()
+            elif stop is _Stop.ENDED:
+                await self._channel.end()
+                raise TransientError("PostgreSQL has ended the replication stream, as it does when it shuts down")
+            elif isinstance(stop, bytes):
+                await self._truncate(stop)
+
+    def _gather(self, until: int) -> _Stop | bytes:
+        """Takes the changes that have arrived and fit. It stops at a truncate, and returns that message."""
+        take, gathered = self._channel.take, self._changes
+        room, room_in_bytes = self._progress.watermark.room, self._progress.inlet.room_in_bytes
+        for _ in range(_MESSAGES_BETWEEN_YIELDS):
+            length, message = take(1)
+            if length <= 0:
+                return _Stop.ENDED if length else _Stop.NOTHING_MORE
+            if message[0] == _KEEPALIVE:
+                if self._note_keepalive(message, until):
+                    return _Stop.REACHED
+                continue
+            content = bytes(message[_HEADER:])
+            if operation := _OPERATIONS.get(content[0]):
+                if self._add(operation, content[1:5], content):
+                    room_in_bytes -= length - _HEADER
+                    if len(gathered) >= room or room_in_bytes <= 0:
                         break
-                elif message[_HEADER] == _TRUNCATE:
-                    await self._truncate(bytes(message[_HEADER:]))
-                    break
-                else:
-                    self._note(bytes(message[_HEADER:]))
-                    if self._commit is not None and self._commit >= until:
-                        return
+            elif content[0] == _TRUNCATE:
+                return content
+            else:
+                self._note(content)
+                if self._commit is not None and self._commit >= until:
+                    return _Stop.REACHED
+        return _Stop.FULL
 
-    async def _wait(self, has_ended: bool) -> None:
-        if has_ended:
-            await self._channel.end()
-            raise TransientError("PostgreSQL has ended the replication stream, as it does when it shuts down")
-        await self._channel.receive()
-
-    def _submit(self, operation: Operation, oid: bytes, content: bytes) -> None:
-        progress, number = self._progress, self._number
+    def _add(self, operation: Operation, oid: bytes, content: bytes) -> bool:
+        """Returns whether the change is to be emitted."""
+        number, followed = self._number, self._progress.followed
         self._number = number + 1
         position = tuple.__new__(Position, (self._commit, STREAMING, number))  # half the cost of Position(...)
-        if position <= progress.read:
-            return
-        if progress.followed is not None and oid not in progress.followed:
-            progress.read = position
-            return  # the table's copy is yet to come, and will hold this
-        table, lsn = self._tables[oid], self._commit_text
-        change = Change(operation, table, position, content)
-        meta: dict[str, object] = {"schema": table.schema, "table": table.name, "lsn": lsn, "operation_type": operation}
-        if content and content[5] != _NEW:
-            meta["before"] = change.before()
-        progress.read = progress.last_submitted = position
-        progress.watermark.submit(
-            position, change, table.name, f"{lsn}-{number}", meta, self._committed_at, len(content)
-        )
+        if position <= self._read:
+            return False
+        self._read = position
+        if followed is not None and oid not in followed:
+            return False  # the table's copy is yet to come, and will hold this
+        self._changes.append(Change(operation, self._tables[oid], position, content))
+        self._transactions.append(self._transaction)
+        return True
+
+    def _submit(self) -> None:
+        progress, changes, transactions = self._progress, self._changes, self._transactions
+        if changes:
+            self._changes, self._transactions = [], []
+            progress.last_submitted = changes[-1].position
+            sizes = [len(change.content) for change in changes]
+            arrivals = Arrivals(list(changes), sizes, partial(_envelope, changes, transactions))
+            progress.watermark.submit_run(lambda at: changes[at].position, arrivals)
+        progress.read = self._read
 
     async def _truncate(self, content: bytes) -> None:
         for at in range(6, len(content), 4):
             await self._progress.watermark.wait_for_room()
-            self._submit("truncate", content[at : at + 4], b"")
+            self._add("truncate", content[at : at + 4], b"")
+            self._submit()
 
     def _note(self, content: bytes) -> None:
         kind = content[0]
         if kind == _BEGIN:
             commit, committed_at = struct.unpack_from("!Qq", content, 1)
-            self._commit, self._commit_text, self._number = commit, lsn_text(commit), 0
-            self._committed_at = committed_at + _MICROSECONDS_TO_2000
+            self._commit, self._number = commit, 0
+            self._transaction = (lsn_text(commit), committed_at + _MICROSECONDS_TO_2000)
         elif kind == _COMMIT:
             self._commit = None
             self._pass(int.from_bytes(content[10:18]))
@@ -144,11 +178,27 @@ class ChangeStream:
         return bool(decoded >= until)
 
     def _pass(self, lsn: int) -> None:
-        if lsn > self._progress.read.lsn:
-            self._progress.read = Position(lsn, COPYING, -1)
+        if lsn > self._read.lsn:
+            self._read = Position(lsn, COPYING, -1)
             self.received = max(self.received, lsn)
 
     def _send_status(self, flushed: int, asks_for_reply: bool) -> None:
         now = time.time_ns() // 1000 - _MICROSECONDS_TO_2000
         written = max(self.received, flushed)
         self._channel.send(struct.pack("!cQQQq?", b"r", written, flushed, flushed, now, asks_for_reply))
+
+
+def _envelope(
+    changes: list[Change], transactions: list[_Transaction], at: int
+) -> tuple[str, str, dict[str, object], int]:
+    change, (lsn, committed_at) = changes[at], transactions[at]
+    table, content = change.table, change.content
+    meta: dict[str, object] = {
+        "schema": table.schema,
+        "table": table.name,
+        "lsn": lsn,
+        "operation_type": change.operation,
+    }
+    if content and content[5] != _NEW:
+        meta["before"] = change.before()
+    return table.name, f"{lsn}-{change.position.number}", meta, committed_at
