@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from flowgen.errors import PermanentError
 from flowgen.events import json_codec
@@ -25,22 +25,40 @@ _LONGEST_TTL = 100 * 365 * 86400
 
 
 class EventCopy:
-    """A function's own copy of an event, whose data and meta are made when it first reads them."""
+    """A function's own copy of an event, whose data and meta are made when it first reads them.
 
-    __slots__ = ("_data", "_event", "_meta", "id", "subject")
+    For a record of a run, `event` is a function that makes the event. Most functions read only the data.
+    """
 
-    def __init__(self, event: Event) -> None:
+    __slots__ = ("_arrived", "_data", "_event", "_id", "_meta", "_subject")
+
+    def __init__(self, arrived: Payload, event: Event | Callable[[], Event]) -> None:
+        self._arrived = arrived
         self._event = event
-        self._data = _UNREAD
+        self._data = self._id = self._subject = _UNREAD
         self._meta: dict[str, Any] = _UNREAD
-        self.id = event.id
-        self.subject = event.subject
+
+    @property
+    def id(self) -> Any:
+        return self._original().id if self._id is _UNREAD else self._id
+
+    @id.setter
+    def id(self, value: Any) -> None:
+        self._id = value
+
+    @property
+    def subject(self) -> Any:
+        return self._original().subject if self._subject is _UNREAD else self._subject
+
+    @subject.setter
+    def subject(self, value: Any) -> None:
+        self._subject = value
 
     @property
     def data(self) -> Any:
         data = self._data
         if data is _UNREAD:
-            payload = self._event.payload
+            payload = self._arrived
             data = self._data = json_codec.loads(payload.json()) if type(payload) is Json else own_copy(payload)
         return data
 
@@ -53,12 +71,12 @@ class EventCopy:
         """The rows as they arrived."""
         from flowgen.tasks.python.tables import table_of
 
-        return table_of(self._event.payload)
+        return table_of(self._arrived)
 
     @property
     def meta(self) -> dict[str, Any]:
         if self._meta is _UNREAD:
-            self._meta = json_codec.loads(json_codec.dumps(self._event.meta))
+            self._meta = json_codec.loads(json_codec.dumps(self._original().meta))
         return self._meta
 
     @meta.setter
@@ -67,10 +85,10 @@ class EventCopy:
             raise TypeError(f"the meta must be a dict, not {type(value).__name__}")
         self._meta = value
 
-    timestamp = property(lambda self: self._event.timestamp)
-    error = property(lambda self: self._event.error)
-    task_id = property(lambda self: self._event.task_id)
-    task_type = property(lambda self: self._event.task_type)
+    timestamp = property(lambda self: self._original().timestamp)
+    error = property(lambda self: self._original().error)
+    task_id = property(lambda self: self._original().task_id)
+    task_type = property(lambda self: self._original().task_type)
 
     def __getitem__(self, key: object) -> Any:
         raise TypeError(f"the event is no dict; its data is event.data, as in event.data[{key!r}]")
@@ -78,21 +96,45 @@ class EventCopy:
     def __repr__(self) -> str:
         return f"Event(id={self.id!r}, subject={self.subject!r}, data={self.data!r})"
 
+    def _original(self) -> Event:
+        event = self._event
+        if not isinstance(event, Event):
+            event = self._event = event()
+        return event
+
     def _output(self, result: Any) -> Output:
         """What the function's result stands for. It is hidden from the function, which has no use for it."""
         meta = None if self._meta is _UNREAD else json_codec.loads(json_of(self._meta, "the meta"))
         if result is not self:
-            return payload_of(result, self._event.payload), self._event.subject, self._event.id, meta
-        if not isinstance(self.subject, str) or not isinstance(self.id, str | None):
+            event = self._original()
+            return payload_of(result, self._arrived), event.subject, event.id, meta
+        subject, id = self.subject, self.id
+        if not isinstance(subject, str) or not isinstance(id, str | None):
             raise PermanentError("event.subject must be text, and event.id text or None")
-        arrived = self._event.payload
+        arrived = self._arrived
         payload = None if self._data is _UNREAD else payload_of(self._data, arrived)
         if type(payload) is Json and type(arrived) is not Json and payload.json() == json_of(arrived.view()):
             payload = None  # it was only read, so it keeps its form
-        return payload, self.subject, self.id, meta
+        return payload, subject, id, meta
+
+    def _record(self, result: Any) -> bytes | Json | Output:
+        """The result as the data of a record that stays in its run or, if it cannot stay, as an `Output`."""
+        if self._meta is _UNREAD:
+            if type(result) is dict:
+                return json_of(result)
+            if result is self and self._data is _UNREAD and self._subject is _UNREAD and self._id is _UNREAD:
+                return cast(Json, self._arrived)
+        output = payload, subject, id, meta = self._output(result)
+        event = self._original()
+        is_same = subject == event.subject and id == event.id
+        # As text, since in Python true equals 1.
+        if not is_same or (meta is not None and json_codec.dumps(meta) != json_codec.dumps(event.meta)):
+            return output
+        payload = payload or self._arrived
+        return payload if isinstance(payload, Json) else output
 
 
-output_of = EventCopy._output
+output_of, record_of = EventCopy._output, EventCopy._record
 
 
 class Context:

@@ -80,7 +80,7 @@ class Function:
         return Ending()
 
     def call(self, event: Event, ask: Ask) -> Ending:
-        own = EventCopy(event)
+        own = EventCopy(event.payload, event)
         try:
             result = self._begin(own, ask)
             if not isinstance(result, Iterator):
@@ -94,7 +94,7 @@ class Function:
 
     async def call_async(self, event: Event, ask: Ask) -> Ending:
         """Being cancelled is one more way to fail: whoever cancels it no longer reads its result."""
-        own = EventCopy(event)
+        own = EventCopy(event.payload, event)
         try:
             result = self._begin(own, ask)
             if inspect.isawaitable(result):
@@ -117,9 +117,7 @@ class Function:
         return Ending(streamed=True)
 
     def output(self, own: EventCopy, result: Any) -> Output | None:
-        if asyncio.iscoroutine(result):
-            result.close()
-            raise PermanentError("the result is a coroutine; make the function `async def`, and await that call")
+        refuse_coroutine(result)
         return None if result is None else output_of(own, result)
 
     def outputs(self, own: EventCopy, values: Iterator[Any]) -> Generator[Output, None, None]:
@@ -158,6 +156,12 @@ class Function:
         file = getattr(package, "__file__", None) or getattr(sys.modules[path], "__file__", None) or path
         self._own_files = f"{Path(file).parent}/" if hasattr(package, "__path__") else file
         return sys.modules[path], name
+
+
+def refuse_coroutine(result: Any) -> None:
+    if asyncio.iscoroutine(result):
+        result.close()
+        raise PermanentError("the result is a coroutine; make the function `async def`, and await that call")
 
 
 def _find(module: ModuleType, path: str) -> Callable[..., Any]:

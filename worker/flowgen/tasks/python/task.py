@@ -4,13 +4,27 @@ import asyncio
 import contextlib
 import weakref
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from flowgen.api import Arrow, Event, Json, Outputs, PermanentError, Processor, Result, TaskContext
-from flowgen.tasks.python.arguments import Context, EventCopy, Output, output_of
+from flowgen.api import (
+    Arrow,
+    Event,
+    Json,
+    Outputs,
+    PermanentError,
+    Processor,
+    RecordData,
+    Result,
+    Run,
+    RunResults,
+    TaskContext,
+)
+from flowgen.tasks.python.arguments import Context, EventCopy, Output, output_of, record_of
 from flowgen.tasks.python.attempt import Attempt
 from flowgen.tasks.python.config import PythonConfig
-from flowgen.tasks.python.function import Code, Ending
+from flowgen.tasks.python.function import Code, Ending, refuse_coroutine
 from flowgen.tasks.python.in_worker import InWorker
 from flowgen.tasks.python.parsing import NEEDS_TO_WAIT
 
@@ -24,8 +38,8 @@ class Python(Processor[PythonConfig]):
         self.takes_failed = bool(config.handles_failed)
         self.skips_transient_failures = config.handles_failed == "permanent"
         self._runner: InWorker | Processes | None = None
-        # Whether `process` calls the function itself, and so never waits.
-        self.is_inline = False
+        # True if the task calls the function itself, and so never waits.
+        self.takes_runs = False
 
     async def start(self) -> None:
         await self.close()  # what an earlier start left
@@ -40,7 +54,7 @@ class Python(Processor[PythonConfig]):
             await runner.start()
             self._function, self._printer = runner.function, runner.printer
             self._run = runner.printer.context.copy().run
-            self.is_inline = config.run_in == "loop" and not runner.function.is_async
+            self.takes_runs = config.run_in == "loop" and not runner.function.is_async
 
     async def close(self) -> None:
         runner, self._runner = self._runner, None
@@ -48,30 +62,61 @@ class Python(Processor[PythonConfig]):
             await runner.close()
 
     def process(self, event: Event) -> Result:
-        if not self.is_inline:
+        if not self.takes_runs:
             return self._attempt(event)
-        function, own = self._function, EventCopy(event)
+        function, own = self._function, EventCopy(event.payload, event)
         try:
-            if function.takes_context:
-                result = self._run(function.process, own, Context(own, _refuse, function.log, function.state))
-            else:
-                result = self._run(function.process, own)
+            result = self._call(own)
             if type(result) is dict:  # the usual case, in fewer calls
                 output: Output | None = output_of(own, result)
             elif isinstance(result, Iterator):
-                return self._each(event, function.outputs(own, result))
+                return self._each(function.outputs(own, result), event)
             else:
                 output = function.output(own, result)
         except BaseException as error:
             failure = function.failure(error)
         else:
-            return output and self.output(event, output[0] or event.payload, output[1], output[2], output[3])
+            return output and self._event(output, event)
+        raise failure
+
+    def process_run(self, run: Run, seconds: float) -> RunResults:
+        results: list[RecordData | None] = []
+        stop_at, preview = perf_counter() + seconds, run.preview
+        for index, data in enumerate(run.data):
+            own = EventCopy(Json(text=data) if isinstance(data, bytes) else data, partial(preview, index))
+            try:
+                result = self._call(own)
+                if type(result) is not dict:
+                    if isinstance(result, Iterator):
+                        return RunResults(results, partial(self._each, self._function.outputs(own, result)))
+                    refuse_coroutine(result)
+                record = None if result is None else record_of(own, result)
+            except BaseException as error:
+                return RunResults(results, partial(self._fail, error))
+            if isinstance(record, tuple):
+                return RunResults(results, partial(self._event, record))
+            results.append(record)
+            if perf_counter() > stop_at:
+                break
+        return RunResults(results)
+
+    def _call(self, own: EventCopy) -> Any:
+        function = self._function
+        try:
+            if function.takes_context:
+                return self._run(function.process, own, Context(own, _refuse, function.log, function.state))
+            return self._run(function.process, own)
         finally:
             if self._printer.unfinished:
                 self._printer.end_line()
-        raise failure
 
-    def _each(self, event: Event, outputs: Iterator[Output]) -> Iterator[Event]:
+    def _event(self, output: Output, event: Event) -> Event:
+        return self.output(event, output[0] or event.payload, output[1], output[2], output[3])
+
+    def _fail(self, error: BaseException, event: Event) -> NoReturn:
+        raise self._function.failure(error)
+
+    def _each(self, outputs: Iterator[Output], event: Event) -> Iterator[Event]:
         run, number = self._printer.context.copy().run, 0
         while True:
             try:
@@ -98,7 +143,7 @@ class Python(Processor[PythonConfig]):
                 await attempt.finish(first)
                 if first.output is None:
                     return iter(()) if first.streamed else None
-                return self.output(event, first.output[0] or event.payload, *first.output[1:])
+                return self._event(first.output, event)
             unless_it_streams.pop_all()
         stream = self._stream(attempt, first)
         # A generator that the engine drops unstarted never reaches its `finally`.
