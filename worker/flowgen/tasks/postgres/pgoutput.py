@@ -3,9 +3,8 @@
 import enum
 import struct
 import time
-from functools import partial
 
-from flowgen.api import Arrivals, TransientError
+from flowgen.api import Arrivals, TransientError, Watermark
 from flowgen.events.statements import quoted
 from flowgen.tasks.postgres.changes import COPYING, STREAMING, Change, Column, Operation, Position, Table, lsn_text
 from flowgen.tasks.postgres.connecting import Connection
@@ -84,7 +83,7 @@ class ChangeStream:
 
     def _gather(self, until: int) -> _Stop | bytes:
         """Takes the changes that have arrived and fit. It stops at a truncate, and returns that message."""
-        take, gathered = self._channel.take, self._changes
+        take, add, gathered = self._channel.take, self._add, self._changes
         room, room_in_bytes = self._progress.watermark.room, self._progress.inlet.room_in_bytes
         for _ in range(_MESSAGES_BETWEEN_YIELDS):
             length, message = take(1)
@@ -94,9 +93,9 @@ class ChangeStream:
                 if self._note_keepalive(message, until):
                     return _Stop.REACHED
                 continue
-            content = bytes(message[_HEADER:])
+            content = message[_HEADER:].tobytes()
             if operation := _OPERATIONS.get(content[0]):
-                if self._add(operation, content[1:5], content):
+                if add(operation, content[1:5], content):
                     room_in_bytes -= length - _HEADER
                     if len(gathered) >= room or room_in_bytes <= 0:
                         break
@@ -127,9 +126,13 @@ class ChangeStream:
         if changes:
             self._changes, self._transactions = [], []
             progress.last_submitted = changes[-1].position
-            sizes = [len(change.content) for change in changes]
-            arrivals = Arrivals(list(changes), sizes, partial(_envelope, changes, transactions))
-            progress.watermark.submit_run(lambda at: changes[at].position, arrivals)
+            if len(changes) == 1 or progress.inlet.rewinds:  # these would go one by one anyway, at a higher cost
+                submit = progress.watermark.submit
+                for change, transaction in zip(changes, transactions, strict=True):
+                    subject, id, meta, timestamp = _envelope(change, transaction)
+                    submit(change.position, change, subject, id, meta, timestamp, len(change.content))
+            else:
+                _submit_run(progress.watermark, changes, transactions)
         progress.read = self._read
 
     async def _truncate(self, content: bytes) -> None:
@@ -188,10 +191,14 @@ class ChangeStream:
         self._channel.send(struct.pack("!cQQQq?", b"r", written, flushed, flushed, now, asks_for_reply))
 
 
-def _envelope(
-    changes: list[Change], transactions: list[_Transaction], at: int
-) -> tuple[str, str, dict[str, object], int]:
-    change, (lsn, committed_at) = changes[at], transactions[at]
+def _submit_run(watermark: Watermark[Position], changes: list[Change], transactions: list[_Transaction]) -> None:
+    sizes = [len(change.content) for change in changes]
+    arrivals = Arrivals(list(changes), sizes, lambda at: _envelope(changes[at], transactions[at]))
+    watermark.submit_run(lambda at: changes[at].position, arrivals)
+
+
+def _envelope(change: Change, transaction: _Transaction) -> tuple[str, str, dict[str, object], int]:
+    lsn, committed_at = transaction
     table, content = change.table, change.content
     meta: dict[str, object] = {
         "schema": table.schema,
