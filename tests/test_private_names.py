@@ -44,7 +44,9 @@ USES = {
         """,
         "aiokafka.cluster:ClusterMetadata": "failed_update update_metadata",
         "aiokafka.conn:OAuthAuthenticator": "_sasl_oauth_token_provider step",
-        "aiokafka.consumer.fetcher:Fetcher": "_fetch_task _pending_tasks",
+        "aiokafka.consumer.fetcher:Fetcher": "_fetch_task _pending_tasks _records",
+        "aiokafka.consumer.fetcher:FetchResult": "_partition_records",
+        "aiokafka.consumer.fetcher:PartitionRecords": "_consumer_record",
         "aiokafka.consumer.group_coordinator:GroupCoordinator": """
             _commit_refresh_task _coordination_task _do_commit_offsets _heartbeat_task _maybe_leave_group _send_req
             coordinator_dead ensure_coordinator_known generation

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import logging
 import random
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import aiokafka.conn
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.client import ConnectionGroup
+from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.produce import ProduceRequest
@@ -100,10 +102,32 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
         await self._connections.close()
 
 
+class FetchedRecord(Protocol):
+    offset: int
+    timestamp: int | None  # in Unix milliseconds
+    key: bytes | None
+    value: bytes | None
+    headers: list[tuple[str, bytes | None]]
+
+
+class _Fetches(OrderedDict[TopicPartition, Any]):
+    """Has each fetch give its records as they are parsed. Copying one to a `ConsumerRecord` costs more than that."""
+
+    def __setitem__(self, partition: TopicPartition, fetch: Any) -> None:
+        if isinstance(fetch, FetchResult):
+            fetch._partition_records._consumer_record = lambda _, record: record
+        super().__setitem__(partition, fetch)
+
+
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     def __init__(self, login: Login, **options: Any) -> None:
         super().__init__(**login.options(), **options)
         self._connections = _Connections(self._client, login)
+
+    async def start(self) -> None:
+        """`getmany` will give `FetchedRecord`s."""
+        await super().start()
+        self._fetcher._records = _Fetches()
 
     @property
     def generation(self) -> int:

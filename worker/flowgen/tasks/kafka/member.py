@@ -11,11 +11,11 @@ from collections.abc import Iterable
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition, errors
+from aiokafka import ConsumerRebalanceListener, TopicPartition, errors
 
 from flowgen.api import Inlet, Source
 from flowgen.errors import TransientError
-from flowgen.tasks.kafka.clients import Consumer, end_tasks
+from flowgen.tasks.kafka.clients import Consumer, FetchedRecord, end_tasks
 from flowgen.tasks.kafka.cluster import Cluster, explain
 from flowgen.tasks.kafka.config import KafkaSubscribeConfig
 from flowgen.tasks.kafka.offsets import Offsets, Starts
@@ -213,9 +213,9 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             self._flush_buffers_if_held_up(open_ones)
         return True
 
-    def _size_next_poll(self, fetched: dict[TopicPartition, list[ConsumerRecord]]) -> None:
+    def _size_next_poll(self, fetched: dict[TopicPartition, list[FetchedRecord]]) -> None:
         # The broker's limits count compressed bytes, and a poll unpacks as many records as it is asked for.
-        largest = max(records[at].serialized_value_size for records in fetched.values() for at in (0, -1))
+        largest = max(len(records[at].value or b"") for records in fetched.values() for at in (0, -1))
         fitting = self._inlet.max_bytes / _POLLS_IN_A_BUDGET / max(largest, 1)
         self._records_per_poll = int(max(min(fitting, 4 * self._records_per_poll, _MOST_PER_POLL), 1))
 

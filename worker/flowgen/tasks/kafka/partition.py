@@ -1,22 +1,28 @@
 """One assigned partition: the records that were fetched from it, and how far the flow has got with them."""
 
 import asyncio
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
+from itertools import accumulate, islice
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import TopicPartition
 
-from flowgen.api import UNDECODED, Bytes, Inlet, Payload, PermanentError, Watermark
+from flowgen.api import UNDECODED, Arrivals, Bytes, Inlet, Payload, PermanentError, Watermark
 from flowgen.tasks.kafka.binary import to_meta
-from flowgen.tasks.kafka.records import LONGEST_NULL, decode
+from flowgen.tasks.kafka.clients import FetchedRecord
+from flowgen.tasks.kafka.records import LONGEST_NULL, count_plain, decode
 from flowgen.tasks.kafka.registry.pending import Pending
 
 if TYPE_CHECKING:
     from flowgen.tasks.kafka.registry.decoding import Decoder
 
 _RECORDS_PER_TURN = 128
+_SHORTEST_RUN, _LONGEST_RUN = 4, 512
+# Where odd records are too close together for runs, this many go one by one before the next look.
+_ODD_ONES_AT_A_TIME = 32
 
 
 class Partition:
@@ -35,7 +41,7 @@ class Partition:
         self.committed = committed
         self.done = offset
         self.fetched_to = offset
-        self.fetched: deque[ConsumerRecord] = deque()
+        self.fetched: deque[FetchedRecord] = deque()
         self.starved_for = 0.0  # how long it has been asking in vain for records that exist
         self.stopped = False
         self.watermark: Watermark[int] = inlet.open_stream(str(self), self._progressed, on_full)
@@ -51,7 +57,7 @@ class Partition:
     def waits_for_a_schema(self) -> bool:
         return self._lookup is not None and not self._lookup.done()
 
-    def take(self, records: list[ConsumerRecord]) -> None:
+    def take(self, records: list[FetchedRecord]) -> None:
         if not self.stopped:
             self.fetched.extend(records)
             self.fetched_to = records[-1].offset + 1
@@ -72,21 +78,45 @@ class Partition:
 
     def feed(self) -> None:
         """Submits some fetched records, as far as there is room."""
+        most = min(len(self.fetched), self.watermark.room, _LONGEST_RUN)
+        # A single event that joins waiting runs would make events of them all.
+        shortest = 1 if self._inlet.queued else _SHORTEST_RUN
+        if most < shortest or self._decoder is not None:
+            self._feed_singly(_RECORDS_PER_TURN)
+        elif (count := self._feed_run(shortest, most)) < most:
+            self._feed_singly(1 if count else _ODD_ONES_AT_A_TIME)
+
+    def _feed_run(self, shortest: int, most: int) -> int:
+        """Submits the first records together, as far as they are plain JSON. Returns how many."""
+        records = list(islice(self.fetched, most))
+        values = [record.value or b"" for record in records]
+        sizes = list(map(len, values))
+        if sum(sizes) > (room := self._inlet.room_in_bytes):
+            del values[bisect_left(list(accumulate(sizes)), room) + 1 :]  # the last one may pass the limit
+        count = count_plain(records, values, min(sizes))
+        if count < shortest:
+            return 0
+        del records[count:], values[count:], sizes[count:]
+        take, name = self.fetched.popleft, self.name
+        for _ in records:
+            take()
+        arrivals = Arrivals([*values], sizes, lambda at: _envelope(name, records[at]))
+        self.watermark.submit_run(lambda at: records[at].offset + 1, arrivals)
+        return count
+
+    def _feed_singly(self, most: int) -> None:
         fetched, watermark, inlet, decoder = self.fetched, self.watermark, self._inlet, self._decoder
-        topic, number = self.name
         room = 0.0  # in bytes; it is looked up again only when it seems used up
-        for _ in range(min(len(fetched), _RECORDS_PER_TURN, inlet.room)):
+        for _ in range(min(len(fetched), most, inlet.room)):
             if watermark.full or (room <= 0 and (room := inlet.room_in_bytes) <= 0):
                 return
             record = fetched.popleft()
-            offset, value, written = record.offset, record.value, record.timestamp
-            headers = {name: to_meta(content) for name, content in record.headers} if record.headers else {}
-            meta = {"partition": number, "offset": offset, "key": to_meta(record.key), "headers": headers}
-            id, size = f"{topic}-{number}-{offset}", len(value or b"")
-            timestamp = None if written is None or written < 0 else written * 1000
+            topic, id, meta, timestamp = _envelope(self.name, record)
+            offset, value = record.offset, record.value
+            size = len(value or b"")
             room -= size
             if decoder is None:
-                payload = decode(value, headers)
+                payload = decode(value, meta["headers"])
                 if size < LONGEST_NULL and (value is None or value.strip() == b"null"):
                     meta["tombstone"] = value is None
             else:
@@ -115,6 +145,15 @@ class Partition:
 
     def _progressed(self, offset: int) -> None:
         self.done = offset
+
+
+def _envelope(partition: TopicPartition, record: FetchedRecord) -> tuple[str, str, dict[str, Any], int | None]:
+    """A record's subject, id, meta and timestamp."""
+    topic, number = partition
+    offset, written = record.offset, record.timestamp
+    headers = {name: to_meta(content) for name, content in record.headers} if record.headers else {}
+    meta = {"partition": number, "offset": offset, "key": to_meta(record.key), "headers": headers}
+    return topic, f"{topic}-{number}-{offset}", meta, None if written is None or written < 0 else written * 1000
 
 
 def _decoding_again(

@@ -1,12 +1,11 @@
 """The `kafka_produce` task."""
 
 import re
+from itertools import repeat
 from typing import TYPE_CHECKING
 
-from aiokafka import TopicPartition
-
-from flowgen.api import Deferred, Processor, TaskContext
-from flowgen.errors import PermanentError
+from flowgen.api import Deferred, Processor, Run, RunWrite, TaskContext
+from flowgen.errors import FlowgenError, PermanentError
 from flowgen.events.event import Event
 from flowgen.events.ids import uuid7
 from flowgen.events.payloads import Json, Payload
@@ -33,6 +32,7 @@ class KafkaProduce(Processor[KafkaProduceConfig]):
         self._key_needs_id = bool(re.search(r"\bevent\.id\b", config.message_key or ""))
         self._headers = [(name, Template(value, f"headers.{name}")) for name, value in config.headers.items()]
         self._traces = context.flow.tracer is not None
+        self._has_headers = bool(self._headers or self._traces or config.copy_headers)
         self._writer: Writer | None = None
         self._framing: Framing | None = None
 
@@ -65,7 +65,32 @@ class KafkaProduce(Processor[KafkaProduceConfig]):
             self._framing.line.add(event, deferred)
         return deferred
 
+    def write_run(self, run: Run, write: RunWrite) -> int:
+        if self._framing is not None or not (values := run.texts()):
+            return 0
+        try:
+            writer = self._working_writer()
+        except FlowgenError:  # here and below, `process` meets that error again, and fails the event with it
+            return 0
+        reads_events = self._key is not None or self._has_headers or b"null" in values
+        if self._fixed_topic and not reads_events and max(map(len, values)) <= MAX_RECORD_BYTES:
+            keyless: list[Record] = list(zip(repeat(write), range(len(values)), repeat(None), values, repeat([])))
+            writer.write_keyless(self._fixed_topic, keyless)
+            return len(values)
+        for index in range(len(values)):
+            try:
+                topic, key, value, headers = self._render(run.preview(index))
+            except Exception:
+                return index
+            writer.write(topic, (write, index, key, value, headers))
+        return len(values)
+
     def _write(self, event: Event, deferred: Deferred) -> None:
+        topic, key, value, headers = self._render(event)
+        self._working_writer().write(topic, (deferred, event, key, value, headers))
+
+    def _render(self, event: Event) -> tuple[str, bytes | None, bytes | None, records.Headers]:
+        """The topic, key, value and headers of its record."""
         topic = self._fixed_topic or self._topic_for(event)
         key = None if self._key is None else self._key_for(event, self._key, topic)
         value: bytes | None
@@ -75,17 +100,18 @@ class KafkaProduce(Processor[KafkaProduceConfig]):
         else:
             value, headers = self._framing.value.encode(topic, event.payload), []
         size = len(value or b"") + len(key or b"")
-        if self._headers or self._traces or self.config.copy_headers:
+        if self._has_headers:
             self._add_headers(event, headers)
             size += sum(len(content or b"") for _, content in headers)
         if size > MAX_RECORD_BYTES:
             raise PermanentError(f"the record has {size:,} bytes, and the limit is {MAX_RECORD_BYTES // 2**20} MiB")
+        return topic, key, value, headers
+
+    def _working_writer(self) -> Writer:
         if self.config.credentials_path is not None:
             self._cluster.login.options()  # raises once the credentials are withdrawn
         writer = self._writer
-        if writer is None or writer.broken:
-            writer = self._new_writer()
-        writer.write(topic, Record(event, deferred, key, value, headers))
+        return self._new_writer() if writer is None or writer.broken else writer
 
     def _add_headers(self, event: Event, headers: records.Headers) -> None:
         for name, template in self._headers:
@@ -107,12 +133,8 @@ class KafkaProduce(Processor[KafkaProduceConfig]):
             ]
 
     def _new_writer(self) -> Writer:
-        self._writer = Writer(self._cluster, self.config, self.context, self._written)
+        self._writer = Writer(self._cluster, self.config, self.context, self.output)
         return self._writer
-
-    def _written(self, record: Record, partition: TopicPartition, offset: int) -> None:
-        place = {"topic": partition.topic, "partition": partition.partition, "offset": offset}
-        record.deferred.succeed(self.output(record.event, Json(place)))
 
     def _topic_for(self, event: Event) -> str:
         topic = _checked(self._topic.text(event))

@@ -1,10 +1,14 @@
 """Payloads as record values, and back. Headers say that a value is Avro or Arrow, so its bytes stay plain."""
 
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
+from flowgen._rhai import count_json
 from flowgen.events.event import Event
 from flowgen.events.json_codec import InvalidJson
 from flowgen.events.payloads import Arrow, Avro, Bytes, Json, Payload
+from flowgen.tasks.kafka.clients import FetchedRecord
 from flowgen.tasks.kafka.config import OWN_HEADERS
 
 Headers = list[tuple[str, bytes | None]]
@@ -17,6 +21,7 @@ _SCHEMA = f"{OWN_HEADERS}schema"
 _AVRO = "avro/1"
 _ARROW = "arrow/1"
 _TOMBSTONE = Json(None, b"null")
+_headers_of = attrgetter("headers")
 
 
 def is_tombstone(event: Event) -> bool:
@@ -53,6 +58,16 @@ def decode(value: bytes | None, headers: dict[str, Any]) -> Payload:
         return Json.parse(value)
     except InvalidJson:
         return Bytes(value)
+
+
+def count_plain(records: Sequence[FetchedRecord], values: list[bytes], shortest: int) -> int:
+    """How many leading records are JSON other than `null`, with no header that describes their format."""
+    count = count_json(values)
+    if shortest < LONGEST_NULL:
+        count = next((at for at in range(count) if values[at].strip() == b"null"), count)
+    if any(map(_headers_of, records)):
+        count = next((at for at in range(count) if _FORMAT in dict(records[at].headers)), count)
+    return count
 
 
 def _as_described(value: bytes, headers: dict[str, Any]) -> Payload | None:

@@ -5,15 +5,17 @@ So batches grow with the load, nothing lingers when there is none, and records k
 """
 
 import asyncio
+import functools
 from collections import deque
 from collections.abc import Callable, Coroutine
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
 from time import time_ns
-from typing import Any
+from typing import Any, TypeAlias
 
 from aiokafka import TopicPartition, errors
 
-from flowgen.api import Deferred, TaskContext
+from flowgen.api import Deferred, Json, Payload, RunWrite, TaskContext
 from flowgen.errors import FlowgenError, PermanentError, TransientError
 from flowgen.events.event import Event
 from flowgen.tasks.kafka.clients import InvalidRecordError, Producer, end_tasks
@@ -39,17 +41,10 @@ _BAD_RECORD = (
 _FORBIDDEN = (errors.TopicAuthorizationFailedError, errors.InvalidTopicError)
 
 
-class Record:
-    __slots__ = ("deferred", "event", "headers", "key", "value")
+# Who waits for it, as an event's `Deferred` and the event, or a run's write and an index. Then key, value and headers.
+Record: TypeAlias = tuple[Deferred | RunWrite, Any, bytes | None, bytes | None, Headers]
 
-    def __init__(
-        self, event: Event, deferred: Deferred, key: bytes | None, value: bytes | None, headers: Headers
-    ) -> None:
-        self.deferred = deferred
-        self.event = event
-        self.key = key
-        self.value = value
-        self.headers = headers
+_waiter_of = itemgetter(0)
 
 
 class _Lane:
@@ -84,13 +79,13 @@ class Writer:
         cluster: Cluster,
         config: KafkaProduceConfig,
         context: TaskContext,
-        on_written: Callable[[Record, TopicPartition, int], None],
+        output: Callable[[Event, Payload], Event],
     ) -> None:
         self.broken = False
         self._cluster = cluster
         self._config = config
         self._context = context
-        self._on_written = on_written
+        self._output = output
         self._topics: dict[str, _Topic] = {}
         self._due: dict[int | None, list[_Lane]] = {}  # by leader, while a task is sending to it
         self._loop = asyncio.get_running_loop()
@@ -132,14 +127,28 @@ class Writer:
         if not topic.lanes:
             topic.early.append(record)
             return
-        if record.key is None:
+        if (key := record[2]) is None:
             lane = topic.turns[0]
             topic.turns.rotate(-1)
         else:
-            lane = topic.lanes[partition_of(record.key, len(topic.lanes))]
+            lane = topic.lanes[partition_of(key, len(topic.lanes))]
         lane.records.append(record)
         if lane.deadline is None:
             self._begin_batch(lane)
+
+    def write_keyless(self, name: str, records: list[Record]) -> None:
+        """Does what `write` would for each."""
+        topic = self._topics.get(name)
+        if topic is None or not topic.lanes:
+            for record in records:
+                self.write(name, record)
+            return
+        turns = topic.turns
+        for first, lane in enumerate(islice(turns, len(records))):
+            lane.records += records[first :: len(turns)]
+            if lane.deadline is None:
+                self._begin_batch(lane)
+        turns.rotate(-len(records))
 
     def close(self) -> asyncio.Task[None]:
         self.broken = True
@@ -174,7 +183,7 @@ class Writer:
         topics, self._topics = self._topics, {}
         for topic in topics.values():
             for record in [*(record for lane in topic.lanes for record in lane.records), *topic.early]:
-                record.deferred.fail(TransientError(cause))
+                _fail(record, TransientError(cause))
 
     async def _find_or_create(self, name: str) -> None:
         if await self._cluster.has_topic(name):
@@ -192,7 +201,7 @@ class Writer:
                 raise
             if name in self._topics and not self._topics[name].lanes:
                 for record in self._topics.pop(name).early:
-                    record.deferred.fail(error)
+                    _fail(record, error)
 
     def _learn_partitions(self, metadata: Any) -> None:
         for name, topic in self._topics.items():
@@ -229,13 +238,16 @@ class Writer:
             for lane in lanes:
                 if not self.broken:
                     self._answered(lane, answers[lane.partition], lane in resent)
+            if self._due[leader]:
+                # The slots that were just freed are filled in this turn. Without it, two half batches take turns.
+                await asyncio.sleep(0)
         del self._due[leader]
 
     def _build_batch(self, lane: _Lane) -> bytes:
         builder = self._producer.new_batch(lane.sequence, _BATCH_BYTES)
         append, now, count = builder.append, time_ns() // 1_000_000, 0
-        for record in islice(lane.records, lane.most):
-            if append(count, now, record.key, record.value, record.headers) is None:
+        for _, _, key, value, headers in islice(lane.records, lane.most):
+            if append(count, now, key, value, headers) is None:
                 break
             count += 1
         lane.count, lane.batch = count, bytes(builder.build())
@@ -246,9 +258,7 @@ class Writer:
             self._context.recover(_CANNOT_WRITE)
             lane.sequence = (lane.sequence + lane.count) % _SEQUENCE_NUMBERS
             lane.most = min(lane.most * 2, _MOST_RECORDS)
-            on_written, take, partition = self._on_written, lane.records.popleft, lane.partition
-            for offset in range(answer, answer + lane.count):
-                on_written(take(), partition, offset)
+            self._written(lane, answer)
         elif answer.retriable:
             self._spawn(self._resend(lane))
             return
@@ -263,6 +273,17 @@ class Writer:
         if lane.records:
             self._begin_batch(lane)
 
+    def _written(self, lane: _Lane, offset: int) -> None:
+        take, partition = lane.records.popleft, lane.partition
+        for waiter, records in groupby([take() for _ in range(lane.count)], _waiter_of):
+            if isinstance(waiter, Deferred):
+                waiter.succeed(self._output(next(records)[1], _place(partition, offset)))
+                offset += 1
+            else:
+                indices = [record[1] for record in records]
+                waiter.succeed(indices, functools.partial(_place_in_run, partition, offset, indices))
+                offset += len(indices)
+
     async def _resend(self, lane: _Lane) -> None:
         await self._producer.wait_to_resend()
         self._queue_for_leader(lane)
@@ -276,5 +297,18 @@ class Writer:
         kind = TransientError if isinstance(refusal, errors.TopicAuthorizationFailedError) else PermanentError
         for _ in range(count):
             record = lane.records.popleft()
-            what = f"a record of {len(record.value or b''):,} bytes"
-            record.deferred.fail(kind(f"the topic '{lane.partition.topic}' refused {what}: {explain(refusal)}"))
+            what = f"a record of {len(record[3] or b''):,} bytes"
+            _fail(record, kind(f"the topic '{lane.partition.topic}' refused {what}: {explain(refusal)}"))
+
+
+def _fail(record: Record, error: Exception) -> None:
+    waiter, index = record[:2]
+    (waiter if isinstance(waiter, Deferred) else waiter.take_out(index)[1]).fail(error)
+
+
+def _place(partition: TopicPartition, offset: int) -> Payload:
+    return Json({"topic": partition.topic, "partition": partition.partition, "offset": offset})
+
+
+def _place_in_run(partition: TopicPartition, first_offset: int, indices: list[int], index: int) -> Payload:
+    return _place(partition, first_offset + indices.index(index))
