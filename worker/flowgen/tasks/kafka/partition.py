@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _RECORDS_PER_TURN = 128
 _SHORTEST_RUN, _LONGEST_RUN = 4, 512
+_SECONDS_OF_A_LONG_TURN = 0.05
 # Where odd records are too close together for runs, this many go one by one before the next look.
 _ODD_ONES_AT_A_TIME = 32
 
@@ -47,6 +48,7 @@ class Partition:
         self.watermark: Watermark[int] = inlet.open_stream(str(self), self._progressed, on_full)
         self._inlet = inlet
         self._decoder = decoder
+        self._longest_run = _RECORDS_PER_TURN
         self._lookup: asyncio.Task[None] | None = None
         self._starved_since = (-1, 0.0)  # an offset, and when it was first found waiting there
 
@@ -78,10 +80,10 @@ class Partition:
 
     def feed(self) -> None:
         """Submits some fetched records, as far as there is room."""
-        most = min(len(self.fetched), self.watermark.room, _LONGEST_RUN)
+        most = min(len(self.fetched), self.watermark.room, self._longest_run)
         # A single event that joins waiting runs would make events of them all.
         shortest = 1 if self._inlet.queued else _SHORTEST_RUN
-        if most < shortest or self._decoder is not None:
+        if most < shortest or self._decoder is not None or self._inlet.rewinds:
             self._feed_singly(_RECORDS_PER_TURN)
         elif (count := self._feed_run(shortest, most)) < most:
             self._feed_singly(1 if count else _ODD_ONES_AT_A_TIME)
@@ -101,7 +103,11 @@ class Partition:
         for _ in records:
             take()
         arrivals = Arrivals([*values], sizes, lambda at: _envelope(name, records[at]))
+        began = monotonic()
         self.watermark.submit_run(lambda at: records[at].offset + 1, arrivals)
+        # A flow that cannot carry runs handles all these records in that call, and heartbeats wait meanwhile.
+        is_quick = (monotonic() - began) / count * _LONGEST_RUN < _SECONDS_OF_A_LONG_TURN
+        self._longest_run = _LONGEST_RUN if is_quick else _RECORDS_PER_TURN
         return count
 
     def _feed_singly(self, most: int) -> None:
