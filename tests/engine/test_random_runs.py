@@ -62,7 +62,7 @@ class Place:
 
 
 class Plan:
-    """Two seeds in three draw only tasks that carry runs, or nearly, since one that does not keeps runs away."""
+    """Most seeds draw few odd tasks, since one that does not carry runs keeps them away from the whole flow."""
 
     def __init__(self, seed):
         chance = self.chance = random.Random(seed)

@@ -158,6 +158,36 @@ async def test_no_more_events_pass_the_source_than_without_runs(tasks):
     assert passed[1] <= passed[0]
 
 
+async def test_a_sink_with_order_by_writes_one_record_of_a_key_at_a_time():
+    async with in_runs(script(max_in_flight=1), sink(order_by="{{event.data.key}}")) as (broker, flow):
+        broker.publish(*({"key": "same", "n": n} for n in range(20)))
+        await finished(broker, flow)
+        assert [data["n"] for data in flow["sink"].stored] == list(range(20)) and flow["sink"].most_open == 1
+
+
+async def test_into_keeps_the_input_of_a_task_that_takes_runs():
+    async with in_runs(inline(into="copy"), sink()) as (broker, flow):
+        broker.publish(*[{"n": 1}] * 8)
+        await finished(broker, flow)
+        assert flow["sink"].stored == [{"n": 1, "copy": {"n": 1}}] * 8
+
+
+async def test_a_rate_limit_holds_records_back():
+    async with in_runs(sink(rate_limit="1/h"), config={"shutdown_timeout": "10ms"}) as (broker, flow):
+        broker.publish(*range(8))
+        await eventually(lambda: flow.stats("sink").received == 8)
+        await turns()
+        assert flow["sink"].stored == [0]
+
+
+async def test_a_buffer_flushes_at_its_byte_budget():
+    async with in_runs(buffer(max_bytes=30), sink(max_in_flight=1)) as (broker, flow):
+        batches = flow["sink"].stored
+        broker.publish(*range(100, 135))
+        await eventually(lambda: flow.stats("buffer").received == 35)
+    assert [data["batch_size"] for data in batches] == [10, 10, 10, 5]
+
+
 async def test_branches_see_the_same_order_while_their_parent_has_a_slow_event():
     tasks = [inline(), inline("left", max_in_flight=1), sink("a"), sink("b", depends_on=["inline"])]
     async with in_runs(*tasks) as (broker, flow):
