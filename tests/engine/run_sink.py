@@ -93,9 +93,7 @@ class RunSink(Processor):
 
 async def assert_at_rest(graph, about=""):
     """The engine may need a turn of the loop after the last message has ended."""
-    await eventually(
-        lambda: not any(inlet.may_send_more for _, inlet in graph.sources), 5, f"a rest, {about}"
-    )
+    await eventually(lambda: not any(inlet.may_send_more for _, inlet in graph.sources), 5, f"a rest, {about}")
     for _, inlet in graph.sources:
         counts = (inlet.unfinished, inlet.in_runs, inlet.unsettled, inlet.moving, inlet.queued, inlet.bytes)
         assert not any(counts), f"{counts}, {about}"
