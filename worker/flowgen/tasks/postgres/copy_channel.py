@@ -29,6 +29,10 @@ class CopyChannel:
             await arrived.wait()
         finally:
             loop.remove_reader(socket)
+        self.read_arrived()
+
+    def read_arrived(self) -> None:
+        """Reads from the socket, and never waits."""
         self._libpq.consume_input()
 
     def send(self, message: bytes) -> None:

@@ -85,8 +85,13 @@ class ChangeStream:
         """Takes the changes that have arrived and fit. It stops at a truncate, and returns that message."""
         take, add, gathered = self._channel.take, self._add, self._changes
         room, room_in_bytes = self._progress.watermark.room, self._progress.inlet.room_in_bytes
+        has_read = False
         for _ in range(_MESSAGES_BETWEEN_YIELDS):
             length, message = take(1)
+            if not length and not has_read:  # libpq reads little at a time, and waiting costs more than a look
+                has_read = True
+                self._channel.read_arrived()
+                length, message = take(1)
             if length <= 0:
                 return _Stop.ENDED if length else _Stop.NOTHING_MORE
             if message[0] == _KEEPALIVE:
