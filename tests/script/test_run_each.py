@@ -1,6 +1,7 @@
 """One call into the interpreter for many records."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import orjson
@@ -118,3 +119,20 @@ def test_one_record_is_done_however_little_time_there_is():
 def test_lists_of_different_lengths_are_refused():
     with pytest.raises(ValueError, match="one item for each record"):
         compiled("ctx.meta").run_each([b"1", b"2"], [b"{}"], None, AMPLE)
+
+
+def test_threads_can_take_turns_at_inline_runs_while_others_run_in_the_background():
+    program = compiled("let words = []; for n in 0..event.data { words.push(#{ word: `w${n}` }) } words")
+    data = [b"%d" % length for length in range(20)]
+    expected = [orjson.dumps([{"word": f"w{n}"} for n in range(length)]) for length in range(20)]
+
+    def work(number):
+        if number % 2:
+            return [program.run(text, None, None, None)[0][0][0] for text in data]
+        results = []
+        while len(results) < len(data):
+            results += program.run_each(data[len(results) :], None, None, AMPLE)[0]
+        return results
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(100))) == [expected] * 100

@@ -10,6 +10,7 @@ use pyo3::PyErr;
 use rhai::{Dynamic, EvalAltResult, Position};
 
 use super::heap;
+use super::inline_thread::{self, Claim, Local};
 use super::limits::Limits;
 use super::stack;
 
@@ -85,7 +86,7 @@ struct Gauges {
 
 thread_local! {
     static TERMS: RefCell<Option<Terms>> = const { RefCell::new(None) };
-    static GAUGES: Gauges = const {
+    static OWN_GAUGES: Gauges = const {
         Gauges {
             operations: Cell::new(0),
             next_review: Cell::new(u64::MAX),
@@ -98,6 +99,8 @@ thread_local! {
         }
     };
 }
+
+static GAUGES: Local<Gauges> = Local::new(&OWN_GAUGES);
 
 fn with_terms<T>(read: impl FnOnce(&mut Terms) -> T) -> T {
     TERMS.with_borrow_mut(|terms| read(terms.as_mut().expect("only a running script has limits")))
@@ -125,6 +128,7 @@ pub fn enforce<T>(
         room: Room::AT_FIRST,
     }));
     let metered = || {
+        let _claim = if inline { claim_thread() } else { None };
         heap::replace_largest(None);
         GAUGES.with(|gauges| {
             gauges.operations.set(0);
@@ -158,6 +162,18 @@ pub fn enforce<T>(
     match result {
         Ok(result) => (result.ok(), stop),
         Err(shortage) => (None, Some(Stop::Host(shortage.into()))),
+    }
+}
+
+/// For the start of an inline run.
+fn claim_thread() -> Option<Claim> {
+    const { assert!(inline::STACK_WITH_RESERVE >= 2 * inline_thread::SPAN) };
+    // SAFETY: such a run starts with about `STACK_WITH_RESERVE` left, and these are the only two `Local`s.
+    unsafe {
+        Claim::new(|claim| {
+            GAUGES.point_here(claim);
+            heap::point_here(claim);
+        })
     }
 }
 

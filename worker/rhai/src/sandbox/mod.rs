@@ -9,6 +9,8 @@ pub mod clock;
 pub mod display;
 pub mod guards;
 mod heap;
+mod inline_thread;
 pub mod limits;
 pub mod sorting;
+mod spares;
 pub mod stack;
