@@ -34,19 +34,27 @@ pub fn sandboxed(limits: Limits, lookups: Arc<Lookups>) -> Engine {
     exact::register(&mut engine);
     helpers::register(&mut engine, limits);
     host::register(&mut engine, limits);
-    resolve_special_tokens(&mut engine, limits, lookups);
+    replace_special_tokens(&mut engine, lookups);
     engine
 }
 
 /// Placeholders and long number literals become variables whose names no script can spell.
-#[allow(deprecated, reason = "Rhai marks these hooks as volatile, not as going away")]
-fn resolve_special_tokens(engine: &mut Engine, limits: Limits, lookups: Arc<Lookups>) {
-    let at_parse = lookups.clone();
+#[allow(deprecated, reason = "Rhai marks this hook as volatile, not as going away")]
+fn replace_special_tokens(engine: &mut Engine, lookups: Arc<Lookups>) {
     engine.on_parse_token(move |token, _, _| match &token {
         Token::Reserved(word) if word.as_str() == "null" => Token::Unit,
         Token::FloatConstant(literal) if is_too_precise(&literal.1) => variable(format!("#{}", literal.1)),
-        _ => at_parse.replace(token),
+        _ => lookups.replace(token),
     });
+}
+
+pub fn is_special(variable: &str) -> bool {
+    variable.starts_with(['#', '$'])
+}
+
+/// Only for a script that has such variables, since Rhai then asks about every variable.
+#[allow(deprecated, reason = "Rhai marks this hook as volatile, not as going away")]
+pub fn resolve_special_variables(engine: &mut Engine, limits: Limits, lookups: Arc<Lookups>) {
     engine.on_var(move |name, _, _| match name.as_bytes().first() {
         Some(b'#') => Ok(Some(exact::number(&name[1..]))),
         Some(b'$') => lookups.value(&name[1..], &limits).map(Some::<Dynamic>),

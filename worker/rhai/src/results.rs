@@ -4,14 +4,34 @@ use rhai::{Dynamic, Map};
 
 use crate::json;
 use crate::run::{EVENT_KEYS, Envelope};
+use crate::sandbox::budget;
 use crate::sandbox::limits::Limits;
 
 /// The data as JSON (`None`: the input's, unchanged), and the subject and id if the script had a say in them.
 pub type Emitted = (Option<Vec<u8>>, Option<(String, Option<String>)>);
 
+/// The input's data, for telling whether the script left it unchanged.
+#[derive(Clone, Copy)]
+pub struct Original<'a> {
+    pub json: &'a [u8],
+    pub top_keys: usize,
+    /// Otherwise it is not yet known to repeat no key.
+    pub was_read_whole: bool,
+}
+
+impl Original<'_> {
+    fn is(self, value: &Dynamic, limits: &Limits) -> bool {
+        if value.as_map_ref().is_ok_and(|fields| fields.len() != self.top_keys) {
+            return false;
+        }
+        let repeats_no_key = || budget::scratch(|| json::read(self.json, limits)).is_ok_and(|all| !all.repeats_keys);
+        json::describes(self.json, value) && (self.was_read_whole || repeats_no_key())
+    }
+}
+
 pub struct Results<'a> {
     /// The input's data, if it can be compared with.
-    pub data: Option<&'a [u8]>,
+    pub data: Option<Original<'a>>,
     pub envelope: Option<&'a Envelope>,
     pub limits: &'a Limits,
 }
@@ -57,7 +77,7 @@ impl Results<'_> {
     }
 
     fn encode(&self, data: &Dynamic) -> Result<Option<Vec<u8>>, String> {
-        if self.data.is_some_and(|input| json::describes(input, data)) {
+        if self.data.is_some_and(|input| input.is(data, self.limits)) {
             return Ok(None);
         }
         json::write(data, self.limits).map(Some)

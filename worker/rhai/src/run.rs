@@ -10,7 +10,7 @@ use crate::compile::Program;
 use crate::failure::Failure;
 use crate::host::{self, Line};
 use crate::json::{self, Document};
-use crate::results::{Emitted, Results};
+use crate::results::{Emitted, Original, Results};
 use crate::sandbox::budget::{self, Stop};
 
 pub const EVENT_KEYS: [&str; 8] = ["task_type", "task_id", "timestamp", "subject", "id", "error", "meta", "data"];
@@ -47,7 +47,7 @@ pub enum Ending {
 }
 
 pub fn run(program: &Program, input: &Input, inline: bool, cancelled: &Arc<AtomicBool>) -> Ending {
-    let (result, stop) = budget::enforce(&program.limits, inline, cancelled, || evaluate(program, input));
+    let (result, stop) = budget::enforce(&program.limits, inline, cancelled, || evaluate(program, input, inline));
     program.lookups.forget_event();
     let lines = host::take_lines();
     let result = match (stop, result) {
@@ -61,22 +61,41 @@ pub fn run(program: &Program, input: &Input, inline: bool, cancelled: &Arc<Atomi
     Ending::Finished(result, lines)
 }
 
-fn evaluate(program: &Program, input: &Input) -> Result<Output, Failure> {
-    let limits = &program.limits;
+fn evaluate(program: &Program, input: &Input, inline: bool) -> Result<Output, Failure> {
+    let (limits, prepared) = (&program.limits, program.prepared.as_ref());
     let mut scope = Scope::new();
     let (ast, comparable) = budget::admit_input(|| -> Result<_, String> {
-        let read = |part, json: Option<&[u8]>| {
-            let document = json.map(|json| json::read(json, limits)).transpose();
-            document.map_err(|cause| format!("event.{part}: {cause}"))
-        };
-        let data = read("data", input.data)?;
-        let comparable = input.data.filter(|_| data.as_ref().is_some_and(|data| !data.repeats_keys));
-        let (event, ctx) = variables(program, data, read("meta", input.meta)?, input.envelope.as_ref());
-        program.lookups.remember_event(&event, limits)?;
-        scope.push_dynamic("event", event).push_dynamic("ctx", ctx);
+        // A run on a thread may fail for memory, and its allowance goes by the whole input.
+        let data = input.data.map(|json| match prepared {
+            Some(prepared) if inline => json::read_parts(json, &prepared.parts, limits),
+            _ => json::read(json, limits),
+        });
+        let mut data = data.transpose().map_err(|cause| format!("event.data: {cause}"))?;
+        let meta = input.meta.map(|json| json::read(json, limits));
+        let meta = meta.transpose().map_err(|cause| format!("event.meta: {cause}"))?;
+        let comparable = input.data.zip(data.as_ref().filter(|data| !data.repeats_keys));
+        let comparable =
+            comparable.map(|(json, data)| Original { json, top_keys: data.top_keys, was_read_whole: !data.is_partial });
+        let moved = prepared.and_then(|prepared| Some((prepared.data_variable.as_ref()?, data.take())));
+        let meta = meta.map(|meta| meta.value);
+        if prepared.is_none_or(|prepared| prepared.sees_event) {
+            let meta = meta.as_ref().filter(|_| program.usage.event_meta).cloned();
+            let event = event_variable(data, meta, input.envelope.as_ref());
+            program.lookups.remember_event(&event, limits)?;
+            declare(&mut scope, "event", event);
+        }
+        if prepared.is_none_or(|prepared| prepared.sees_ctx) {
+            declare(&mut scope, "ctx", ctx_variable(program, meta));
+        }
+        if let Some((name, data)) = moved {
+            declare(&mut scope, name, data.map_or(Dynamic::UNIT, |data| data.value));
+        }
         Ok((program.choose_variant()?, comparable))
     })?;
-    let value = program.engine.eval_ast_with_scope::<Dynamic>(&mut scope, ast);
+    let value = match prepared {
+        Some(prepared) => prepared.evaluate(&program.engine, &mut scope),
+        None => program.engine.eval_ast_with_scope::<Dynamic>(&mut scope, ast),
+    };
     let output = match value {
         Ok(value) => collect(program, input, comparable, &value.flatten(), &scope).map_err(Failure::from),
         Err(error) => Err(Failure::of_running(*error, limits)),
@@ -85,21 +104,18 @@ fn evaluate(program: &Program, input: &Input) -> Result<Output, Failure> {
     output
 }
 
-fn variables(
-    program: &Program,
-    data: Option<Document>,
-    meta: Option<Document>,
-    envelope: Option<&Envelope>,
-) -> (Dynamic, Dynamic) {
-    let (mut event, mut ctx) = (Map::new(), Map::new());
+/// `Scope::push` would go through the whole value to mark it as writable, which it already is.
+fn declare(scope: &mut Scope, name: &str, value: Dynamic) {
+    *scope.push_dynamic(name, Dynamic::UNIT).get_mut(name).expect("it was just pushed") = value;
+}
+
+fn event_variable(data: Option<Document>, meta: Option<Dynamic>, envelope: Option<&Envelope>) -> Dynamic {
+    let mut event = Map::new();
     if let Some(data) = data {
         event.insert("data".into(), data.value);
     }
     if let Some(meta) = meta {
-        if program.usage.event_meta {
-            event.insert("meta".into(), meta.value.clone());
-        }
-        ctx.insert("meta".into(), meta.value);
+        event.insert("meta".into(), meta);
     }
     if let Some(envelope) = envelope {
         let optional = |text: &Option<String>| text.as_deref().map_or(Dynamic::UNIT, Into::into);
@@ -110,19 +126,27 @@ fn variables(
         event.insert("task_type".into(), envelope.task_type.as_str().into());
         event.insert("error".into(), optional(&envelope.error));
     }
+    Dynamic::from_map(event)
+}
+
+fn ctx_variable(program: &Program, meta: Option<Dynamic>) -> Dynamic {
+    let mut ctx = Map::new();
+    if let Some(meta) = meta {
+        ctx.insert("meta".into(), meta);
+    }
     if program.usage.cache {
         ctx.insert("cache".into(), Dynamic::from(host::Cache));
     }
     if program.usage.resource {
         ctx.insert("resource".into(), Dynamic::from(host::Resources));
     }
-    (Dynamic::from_map(event), Dynamic::from_map(ctx))
+    Dynamic::from_map(ctx)
 }
 
 fn collect(
     program: &Program,
     input: &Input,
-    data: Option<&[u8]>,
+    data: Option<Original>,
     value: &Dynamic,
     scope: &Scope,
 ) -> Result<Output, String> {

@@ -8,6 +8,7 @@ use rhai::{AST, ASTNode, Engine, EvalAltResult, Expr, Module, ModuleResolver, Po
 use super::names::Names;
 use super::tokens::tokens;
 use super::usage::Usage;
+use super::walk::walk;
 use crate::failure::Failure;
 use crate::sandbox::budget;
 
@@ -71,7 +72,7 @@ impl Modules {
 
 fn imports_of(ast: &AST) -> Result<Vec<(String, Position)>, Failure> {
     let mut imports = Vec::new();
-    ast.walk(&mut |path| {
+    walk(ast, |path| {
         if let [.., ASTNode::Stmt(Stmt::Import(import, _))] = path {
             imports.push(match &import.0 {
                 Expr::StringConstant(path, position) => Ok((resource_key(path), *position)),

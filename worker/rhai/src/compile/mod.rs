@@ -5,9 +5,12 @@ pub mod imports;
 pub mod names;
 pub mod outline;
 pub mod placeholders;
+mod prepared;
+mod reach;
 mod tags;
 mod tokens;
 pub mod usage;
+mod walk;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,6 +24,7 @@ use crate::sandbox::stack::{self, Shortage};
 use blocks::Blocks;
 use names::Names;
 use placeholders::{Environment, Lookups};
+use prepared::Prepared;
 use usage::Usage;
 
 /// Enough for the parser at the largest `max_expr_depth`.
@@ -41,6 +45,8 @@ pub struct Program {
     pub usage: Usage,
     pub names: Names,
     pub lookups: Arc<Lookups>,
+    /// For a script with no blocks and no imports.
+    pub prepared: Option<Prepared>,
     blocks: Blocks,
     /// One for each way that the blocks' conditions can fall.
     variants: Vec<Arc<AST>>,
@@ -70,8 +76,15 @@ impl Program {
             let names = std::mem::take(&mut modules.names);
             let imported = modules.trees();
             engine.set_module_resolver(modules);
+            if usage.special_variables {
+                engine::resolve_special_variables(&mut engine, limits, lookups.clone());
+            }
             usage.envelope |= returns_events;
-            Ok(Self { engine, limits, returns_events, usage, names, lookups, blocks, variants, imported })
+            let prepared = match &variants[..] {
+                [only] if imported.is_empty() => Some(Prepared::new(only, lookups.needs_context)),
+                _ => None,
+            };
+            Ok(Self { engine, limits, returns_events, usage, names, lookups, prepared, blocks, variants, imported })
         })
     }
 

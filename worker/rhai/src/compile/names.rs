@@ -6,6 +6,7 @@ use pyo3::IntoPyObject;
 use rhai::{AST, ASTNode, Engine, Expr, Position, Stmt};
 
 use super::usage::{call_in, field_taken};
+use super::walk::walk;
 use crate::run::EVENT_KEYS;
 
 /// Functions that are part of the interpreter, not of a package.
@@ -44,7 +45,7 @@ impl Names {
             self.functions.insert(function.name.to_owned());
             self.variables.insert(function.name.to_owned());
         }
-        ast.walk(&mut |path| {
+        walk(ast, |path| {
             if let Some((kind, name, position)) = self.note(path) {
                 self.uses.push((kind, name, position, resource.cloned()));
             }

@@ -48,7 +48,7 @@ pub struct Lookups {
     /// By the number of the first tag in each.
     lookups: HashMap<usize, Lookup>,
     variables: Map<String, Value>,
-    needs_context: bool,
+    pub needs_context: bool,
     pub usage: Usage,
 }
 

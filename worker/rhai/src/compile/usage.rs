@@ -2,6 +2,8 @@
 
 use rhai::{AST, ASTNode, Expr, FnCallExpr, Stmt};
 
+use super::walk::walk;
+use crate::engine;
 use crate::failure::Failure;
 use crate::host::CACHE_WRITERS;
 use crate::sandbox::guards::NO_SLEEP;
@@ -15,6 +17,7 @@ pub struct Usage {
     pub ctx_meta: bool,
     pub cache: bool,
     pub resource: bool,
+    pub special_variables: bool,
     calls_cache_writer: bool,
 }
 
@@ -40,7 +43,7 @@ impl Usage {
     pub fn note_all_in(&mut self, ast: &AST) -> Result<(), Failure> {
         let defines_sleep = ast.iter_functions().any(|function| function.name == "sleep");
         let mut refusal = None;
-        ast.walk(&mut |path| {
+        walk(ast, |path| {
             match path {
                 [above @ .., ASTNode::Expr(node @ Expr::Variable(variable, ..))] => {
                     let field = above.last().and_then(|parent| field_taken(parent, node));
@@ -48,7 +51,7 @@ impl Usage {
                         "event" if field == Some("error") && is_assigned(above) => self.envelope = true,
                         "event" => self.note_event(field),
                         "ctx" => self.note_ctx(field),
-                        _ => {}
+                        name => self.special_variables |= engine::is_special(name),
                     }
                 }
                 [.., node] => {
@@ -100,7 +103,7 @@ pub fn field_taken<'a>(parent: &ASTNode<'a>, variable: &Expr) -> Option<&'a str>
 }
 
 /// Tells `x["a"][0]` from `x["a"[0]]`, which parse to the same shape.
-fn continues_chain(access: &Expr) -> bool {
+pub fn continues_chain(access: &Expr) -> bool {
     !matches!(access, Expr::Index(_, flags, _) if flags.contains(rhai::ASTFlags::BREAK))
 }
 

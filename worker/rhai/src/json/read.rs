@@ -1,6 +1,7 @@
 use jiter::{Jiter, JiterError, Peek};
-use rhai::{Array, Dynamic, Identifier, Map};
+use rhai::{Array, Dynamic, INT, Map};
 
+use super::{Parts, validate};
 use crate::exact;
 use crate::sandbox::budget;
 use crate::sandbox::clock::{Pace, STEPS_PER_VALUE};
@@ -10,15 +11,23 @@ pub struct Document {
     pub value: Dynamic,
     /// The last of a repeated key wins, so the text says more than the value does.
     pub repeats_keys: bool,
+    /// Fields were left out, so `repeats_keys` may have missed some.
+    pub is_partial: bool,
+    /// How many keys the text has at its top level.
+    pub top_keys: usize,
 }
 
 pub fn read(json: &[u8], limits: &Limits) -> Result<Document, String> {
-    let mut reader = Reader { parser: Jiter::new(json), limits, repeats_keys: false, pace: Pace::default() };
-    match reader.document() {
-        Ok(value) => Ok(Document { value, repeats_keys: reader.repeats_keys }),
-        Err(Fault::Limit(message)) => Err(message),
-        Err(Fault::Syntax(error)) => Err(format!("invalid JSON: {}", error.description(&reader.parser))),
+    Reader::new(json, limits).document(&Parts::ALL)
+}
+
+/// Leaves out the fields that `parts` does not want, but fails exactly where `read` would.
+pub fn read_parts(json: &[u8], parts: &Parts, limits: &Limits) -> Result<Document, String> {
+    // What is left out is not measured, so the text must be too short to pass any size limit.
+    if json.len() > limits.max_string_size.min(limits.max_array_size).min(limits.max_map_size) {
+        return read(json, limits);
     }
+    Reader::new(json, limits).document(parts).or_else(|_| read(json, limits))
 }
 
 enum Fault {
@@ -43,17 +52,44 @@ struct Reader<'a> {
     limits: &'a Limits,
     pace: Pace,
     repeats_keys: bool,
+    is_partial: bool,
+    top_keys: usize,
 }
 
-impl Reader<'_> {
-    fn document(&mut self) -> Result<Dynamic, Fault> {
+impl<'a> Reader<'a> {
+    fn new(json: &'a [u8], limits: &'a Limits) -> Self {
+        Self {
+            parser: Jiter::new(json),
+            limits,
+            pace: Pace::default(),
+            repeats_keys: false,
+            is_partial: false,
+            top_keys: 0,
+        }
+    }
+
+    fn document(&mut self, parts: &Parts) -> Result<Document, String> {
+        match self.sole_value(parts) {
+            Ok(value) => Ok(Document {
+                value,
+                repeats_keys: self.repeats_keys,
+                is_partial: self.is_partial,
+                top_keys: self.top_keys,
+            }),
+            Err(Fault::Limit(message)) => Err(message),
+            Err(Fault::Syntax(error)) => Err(format!("invalid JSON: {}", error.description(&self.parser))),
+        }
+    }
+
+    fn sole_value(&mut self, parts: &Parts) -> Result<Dynamic, Fault> {
         let first = self.parser.peek()?;
-        let value = self.value(first, 0)?;
+        let value = self.value(first, parts, 0)?;
         self.parser.finish()?;
         Ok(value)
     }
 
-    fn value(&mut self, next: Peek, depth: usize) -> Result<Dynamic, Fault> {
+    #[inline(always)]
+    fn value(&mut self, next: Peek, parts: &Parts, depth: usize) -> Result<Dynamic, Fault> {
         self.pace.advance(STEPS_PER_VALUE)?;
         Ok(match next {
             Peek::Null => self.parser.known_null()?.into(),
@@ -63,36 +99,43 @@ impl Reader<'_> {
                 self.limits.check_string(text.len())?;
                 text.into()
             }
-            Peek::Array => Dynamic::from_array(self.array(depth + 1)?),
-            Peek::Object => Dynamic::from_map(self.map(depth + 1)?),
+            Peek::Array => Dynamic::from_array(self.array(parts.of_items(), depth + 1)?),
+            Peek::Object => Dynamic::from_map(self.map(parts, depth + 1)?),
             _ => number(&mut self.parser)?,
         })
     }
 
-    fn array(&mut self, depth: usize) -> Result<Array, Fault> {
+    fn array(&mut self, item_parts: &Parts, depth: usize) -> Result<Array, Fault> {
         check_nesting(depth)?;
         budget::check_memory()?;
         let mut items = Array::new();
         let mut next = self.parser.known_array()?;
         while let Some(item) = next {
             self.limits.check_array(items.len() + 1)?;
-            items.push(self.value(item, depth)?);
+            items.push(self.value(item, item_parts, depth)?);
             next = self.parser.array_step()?;
         }
         Ok(items)
     }
 
-    fn map(&mut self, depth: usize) -> Result<Map, Fault> {
+    fn map(&mut self, parts: &Parts, depth: usize) -> Result<Map, Fault> {
         check_nesting(depth)?;
         budget::check_memory()?;
         let mut fields = Map::new();
-        let mut next = self.parser.known_object()?.map(Identifier::from);
+        let mut next = self.parser.known_object()?;
         while let Some(key) = next {
+            self.top_keys += usize::from(depth == 1);
+            let wanted = parts.of_field(key);
             let first = self.parser.peek()?;
-            let value = self.value(first, depth)?;
-            self.repeats_keys |= fields.insert(key, value).is_some();
-            self.limits.check_map(fields.len())?;
-            next = self.parser.next_key()?.map(Identifier::from);
+            if let Some((key, parts)) = wanted {
+                let value = self.value(first, parts, depth)?;
+                self.repeats_keys |= fields.insert(key, value).is_some();
+                self.limits.check_map(fields.len())?;
+            } else {
+                self.is_partial = true;
+                validate::pass(&mut self.parser, first, depth).ok_or_else(|| "a field may be invalid".to_owned())?;
+            }
+            next = self.parser.next_key()?;
         }
         Ok(fields)
     }
@@ -100,5 +143,8 @@ impl Reader<'_> {
 
 pub fn number(parser: &mut Jiter) -> Result<Dynamic, JiterError> {
     let digits = parser.next_number_bytes()?;
+    if digits.len() <= INT::MAX.ilog10() as usize && digits.iter().all(u8::is_ascii_digit) {
+        return Ok(digits.iter().fold(0, |sum: INT, digit| sum * 10 + INT::from(digit - b'0')).into());
+    }
     Ok(exact::number(str::from_utf8(digits).expect("a JSON number is ASCII")))
 }

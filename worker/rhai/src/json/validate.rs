@@ -11,7 +11,8 @@ pub fn is_surely_valid(json: &[u8]) -> bool {
     parser.peek().is_ok_and(|first| pass(&mut parser, first, 0).is_some()) && parser.finish().is_ok()
 }
 
-fn pass(parser: &mut Jiter, next: Peek, depth: usize) -> Option<()> {
+/// Goes past one value. `None` if it is not surely valid.
+pub(super) fn pass(parser: &mut Jiter, next: Peek, depth: usize) -> Option<()> {
     match next {
         Peek::Null => parser.known_null().ok(),
         Peek::True | Peek::False => parser.known_bool(next).ok().map(drop),
