@@ -1,7 +1,7 @@
-"""The transform alone, from JSON bytes to JSON bytes."""
+"""The transform alone, from JSON bytes to JSON bytes, on records that arrive together."""
 
 import json
-import operator
+import math
 import sys
 import time
 
@@ -9,37 +9,45 @@ import orjson
 
 from benchmarks import order
 
+RUN = 64
+
 
 def in_python():
-    return lambda body: (result := order.transform(orjson.loads(body))) and orjson.dumps(result)
+    transform, loads, dumps = order.transform, orjson.loads, orjson.dumps
+    return lambda bodies: [None if (result := transform(loads(body))) is None else dumps(result) for body in bodies]
 
 
 def in_rhai():
     from flowgen.tasks.script.config import ScriptConfig
 
-    run = ScriptConfig(name="price", code=order.RHAI).compile(order.RHAI, {}).run_inline
-    # A run that the machine interrupts for too long gives up, to be run again on a thread; here, just again.
-    return lambda body: (
-        outputs[0][0]
-        if (outputs := (run(body, None, None) or run(body, None, None) or run(body, None, None))[0])
-        else None
-    )
+    run_each = ScriptConfig(name="price", code=order.RHAI).compile(order.RHAI, {}).run_each
+
+    def call(bodies):
+        results = []
+        # A record that the machine interrupts for too long is left, to be run on a thread; here, just again.
+        while len(results) < len(bodies):
+            plain, outcome = run_each(bodies[len(results) :], None, None, math.inf)
+            if outcome is not None:
+                raise AssertionError(f"wrong result: {outcome}")
+            results += plain
+        return results
+
+    return call
 
 
 def main(language, count):
     call = in_rhai() if language == "rhai" else in_python()
     # A few at a time: keeping every output would measure the allocator.
-    bodies = [order.order(number) for number in range(100)]
-    expected = list(map(call, bodies))
-    order.check(filter(None, expected), len(bodies))
-    seconds = 0.0
-    for _ in range(count // len(bodies)):
-        began = time.process_time()
-        right = all(map(operator.eq, map(call, bodies), expected))
-        seconds += time.process_time() - began
-        if not right:
+    bodies = [order.order(number) for number in range(10 * RUN)]
+    runs = [bodies[start : start + RUN] for start in range(0, len(bodies), RUN)]
+    expected = list(map(call, runs))
+    order.check([result for results in expected for result in results if result is not None], len(bodies))
+    rounds = math.ceil(count / len(bodies))
+    began = time.process_time()
+    for _ in range(rounds):
+        if list(map(call, runs)) != expected:
             raise AssertionError("wrong result")
-    print(json.dumps({"per_cpu_second": count / seconds}))
+    print(json.dumps({"per_cpu_second": rounds * len(bodies) / (time.process_time() - began)}))
 
 
 main(sys.argv[1], int(sys.argv[2]))
