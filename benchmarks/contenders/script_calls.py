@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 import sys
 import time
 
@@ -14,7 +15,8 @@ RUN = 64
 
 def in_python():
     transform, loads, dumps = order.transform, orjson.loads, orjson.dumps
-    return lambda bodies: [None if (result := transform(loads(body))) is None else dumps(result) for body in bodies]
+    # One at a time: orjson's outputs have large buffers, and keeping them would measure the allocator.
+    return lambda bodies: (None if (result := transform(loads(body))) is None else dumps(result) for body in bodies)
 
 
 def in_rhai():
@@ -37,16 +39,16 @@ def in_rhai():
 
 def main(language, count):
     call = in_rhai() if language == "rhai" else in_python()
-    # A few at a time: keeping every output would measure the allocator.
     bodies = [order.order(number) for number in range(10 * RUN)]
     runs = [bodies[start : start + RUN] for start in range(0, len(bodies), RUN)]
-    expected = list(map(call, runs))
+    expected = [list(call(run)) for run in runs]
     order.check([result for results in expected for result in results if result is not None], len(bodies))
     rounds = math.ceil(count / len(bodies))
     began = time.process_time()
     for _ in range(rounds):
-        if list(map(call, runs)) != expected:
-            raise AssertionError("wrong result")
+        for run, results in zip(runs, expected, strict=True):
+            if not all(map(operator.eq, call(run), results)):
+                raise AssertionError("wrong result")
     print(json.dumps({"per_cpu_second": rounds * len(bodies) / (time.process_time() - began)}))
 
 
