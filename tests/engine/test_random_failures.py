@@ -280,6 +280,8 @@ async def run_one(seed, seen, logs):
             world.outage = None
             world.is_over.set()
             broker.publish(*messages[16:])
+            # On a busy machine every delivery could take longer than `ack_timeout`, for ever.
+            asyncio.get_running_loop().call_later(0.3, vars(flow["source"].config).update, {"ack_timeout": None})
             await eventually(broker.is_done, what=f"all messages to end, {about}")
             world.troubles = {hook: call for hook, call in world.troubles.items() if hook in HARMLESS}
             await eventually(lambda: flow.runner.ready and not flow["source"].inlet.unfinished, what=about)

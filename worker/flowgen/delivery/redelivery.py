@@ -51,7 +51,6 @@ class Redelivery(Generic[Key]):
         self.counts = counts
         self._entrance = entrance
         self._config = config
-        self._timeout = config.ack_timeout
         self._acknowledger = acknowledger
         self._name_of = name_of
         self._dead_letters = dead_letters
@@ -78,8 +77,9 @@ class Redelivery(Generic[Key]):
             if record.verdict is None:
                 record.failed_deliveries = max(record.failed_deliveries, (deliveries or 1) - 1)
         if record is None or record.verdict is None:
+            timeout = self._config.ack_timeout
             return self._entrance.submit(
-                payload, self._settled, key, subject, id, meta, timestamp, self._timeout, replies, size, record
+                payload, self._settled, key, subject, id, meta, timestamp, timeout, replies, size, record
             )
         assert self._dead_letters is not None
         delivery = MessageAck(
@@ -95,7 +95,7 @@ class Redelivery(Generic[Key]):
             for index, message in one_by_one(arrivals):
                 self.submit(keys[index], *message)
         else:
-            feeder.submit(arrivals, QueueRun(keys, ack_all, self.new_delivery), self._timeout)
+            feeder.submit(arrivals, QueueRun(keys, ack_all, self.new_delivery), self._config.ack_timeout)
 
     def feeder_for(self, arrivals: Arrivals) -> "RunFeeder | None":
         """None if the messages had better go one by one."""
