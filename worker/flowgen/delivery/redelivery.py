@@ -12,7 +12,7 @@ from flowgen.delivery.dead_letter_format import Message, Verdict
 from flowgen.delivery.dead_letters import DeadLetters
 from flowgen.delivery.failure_counts import FailureCounts, Record
 from flowgen.delivery.runs import QueueRun
-from flowgen.engine.entrance import Entrance, MessageAck, size_of
+from flowgen.engine.entrance import SHORTEST_RUN, Entrance, MessageAck, size_of
 from flowgen.events.event import Failure
 from flowgen.events.payloads import Json, Payload
 
@@ -20,9 +20,6 @@ if TYPE_CHECKING:
     from flowgen.engine.runs.feeder import RunFeeder
 
 Key = TypeVar("Key", bound=Hashable)
-
-# Fewer messages cost less as events.
-SHORTEST_RUN = 4
 
 
 def one_by_one(arrivals: Arrivals) -> Iterator[tuple[int, tuple[Any, ...]]]:
@@ -99,11 +96,12 @@ class Redelivery(Generic[Key]):
 
     def feeder_for(self, arrivals: Arrivals) -> "RunFeeder | None":
         """None if the messages had better go one by one."""
-        if len(arrivals.data) < SHORTEST_RUN:
+        feeder = self._entrance.feeder
+        # An event could not join the line without making events of all the runs that wait before it.
+        if len(arrivals.data) < SHORTEST_RUN and not (feeder and feeder.waiting):
             return None
         from flowgen.engine.runs.feeder import RunFeeder
 
-        feeder = self._entrance.feeder
         if not isinstance(feeder, RunFeeder):
             feeder = self._entrance.feeder = RunFeeder(self._entrance)
         return feeder if feeder.is_worthwhile else None

@@ -21,6 +21,9 @@ from flowgen.events.event import Event, Failure
 from flowgen.events.ids import uuid7
 from flowgen.events.payloads import Payload, not_a_payload
 
+# Fewer messages cost less as events.
+SHORTEST_RUN = 4
+
 
 def size_of(payload: Payload) -> int:
     try:

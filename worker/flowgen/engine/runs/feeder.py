@@ -6,14 +6,14 @@ from weakref import WeakKeyDictionary
 
 from flowgen.api.runs import Arrivals
 from flowgen.engine.batching import BatchNode
-from flowgen.engine.entrance import Entrance
+from flowgen.engine.entrance import SHORTEST_RUN, Entrance
 from flowgen.engine.nodes import TIME_SLICE, Outlet
 from flowgen.engine.runs.records import Owner, Records, RunAck
 from flowgen.engine.runs.stages import BufferStage, Exit, Pause, SinkStage, Trip
 
 # While there is no room for a run, and no sink that will soon make some, this many records go on as events.
-_SINGLES_AT_A_TIME = 16
-# How long a flow does without runs when its tasks have let most records of one go.
+_SINGLES_AT_A_TIME, _MOST_TIMES_WITHOUT_ROOM = 16, 8
+# How long a flow does without runs when its tasks keep having no room for one, or have let most records of one go.
 _SECONDS_OF_REST = 1.0
 # A task that begins to wait in the middle of a run holds up the rest of it, so a run has an end even if room has none.
 _LONGEST_RUN = 512
@@ -38,7 +38,7 @@ class RunFeeder:
         self._runs: deque[Records] = deque()
         self._acks: dict[RunAck, None] = {}
         self._trip: Trip | None = None
-        self._taken_back = 0
+        self._taken_back = self._times_without_room = 0
         self._bytes_kept: WeakKeyDictionary[RunAck, int] = WeakKeyDictionary()
         self._bytes_unchecked = 0
 
@@ -110,21 +110,27 @@ class RunFeeder:
         while self._runs and entrance.first_queued is None:
             if entrance.gate is not None and not entrance.gate.is_open:
                 self.queue_all()
-            elif room := self._exit.room():
+            elif busy := next((sink.node for sink in self._sinks if sink.is_worth_waiting_for(self.waiting)), None):
+                busy.on_room = self.taken
+                yield Pause.UNTIL_TAKEN
+            elif (room := self._exit.room()) >= min(SHORTEST_RUN, self.waiting):
                 run = self._take(min(room, _LONGEST_RUN))
-                self.scattered = self._taken_back = 0
+                self.scattered = self._taken_back = self._times_without_room = 0
                 yield from self._exit.leave(run)
                 entrance.stats.emitted += len(run) - self._taken_back
                 if self.scattered > len(run) / 2:
-                    self._rests_until = perf_counter() + _SECONDS_OF_REST
-                    self.queue_all()
+                    self._rest()
                 elif self._runs and perf_counter() > self.yield_at:
                     yield Pause.FOR_A_TURN
-            elif full := next((sink.node for sink in self._sinks if sink.will_make_room), None):
-                full.on_room = self.taken
-                yield Pause.UNTIL_TAKEN
-            else:
+            elif self._times_without_room < _MOST_TIMES_WITHOUT_ROOM:
+                self._times_without_room += 1
                 self._queue(_SINGLES_AT_A_TIME)
+            else:
+                self._rest()
+
+    def _rest(self) -> None:
+        self._rests_until, self._times_without_room = perf_counter() + _SECONDS_OF_REST, 0
+        self.queue_all()
 
     def _take(self, most: int) -> Records:
         run = self._runs[0]

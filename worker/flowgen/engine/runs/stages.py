@@ -28,6 +28,8 @@ from flowgen.events.event import Event
 
 # A write that takes longer becomes jobs, which health checks and the live view can see.
 _SECONDS_AS_A_RUN = 0.25
+# Under a backlog, a sink is sent its next run once this share of its slots is free. Else runs would split ever further.
+_SHARE_OF_SLOTS = 0.25
 # A task that stops this often within a few records gets the rest of the run as events.
 _MOST_EARLY_STOPS, _EARLY = 2, 4
 # A task prepares all that it is shown. After a stop it is shown twice what it has just handled, and at least this.
@@ -231,10 +233,12 @@ class SinkStage(_ProcessorStage):
         super().__init__(node, traveller)
         self._writes: dict[Write, asyncio.Handle] = {}
 
-    @property
-    def will_make_room(self) -> bool:
-        """It is full, but answers are due. In an outage it is not waited for, and events back up as they always do."""
-        return self.node.free <= 0 and bool(self._writes)
+    def is_worth_waiting_for(self, records: int) -> bool:
+        """Whether it is too full for that many, and answers are due that will make room for a longer run.
+
+        In an outage it has no writes that are young enough, and events back up as they do without runs.
+        """
+        return bool(self._writes) and self.node.free < min(records, self.node.slots * _SHARE_OF_SLOTS)
 
     def room(self) -> int:
         return self.node.free if self._takes_a_run() and not self.node.is_watched else 0

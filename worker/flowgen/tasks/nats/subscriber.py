@@ -173,7 +173,7 @@ class NatsSubscriber(Source[NatsSubscriberConfig]):
     def _take_all(self, messages: list[Message]) -> None:
         try:
             while messages:
-                count = self._take_run(messages) if len(messages) > 1 else 0
+                count = self._take_run(messages) if len(messages) > 1 or self._inlet.queued else 0
                 end = count + (1 if count else _ODD_ONES_AT_A_TIME)
                 for message in messages[count:end]:
                     self._take(*message)
