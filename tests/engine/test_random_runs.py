@@ -251,6 +251,12 @@ async def observe(plan, longest_run, logs, seen):
     }
 
 
+@pytest.fixture(autouse=True)
+def runs_however_short(monkeypatch):
+    """These graphs have few slots, where the engine would find most runs not worth their cost."""
+    monkeypatch.setattr("flowgen.engine.runs.feeder.SHORTEST_RUN", 1)
+
+
 async def compare(seeds, logs):
     without, within = collections.Counter(), collections.Counter()
     for seed in seeds:
