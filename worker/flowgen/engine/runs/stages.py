@@ -29,7 +29,7 @@ from flowgen.events.event import Event
 # A write that takes longer becomes jobs, which health checks and the live view can see.
 _SECONDS_AS_A_RUN = 0.25
 # Under a backlog, a sink is sent its next run once this share of its slots is free. Else runs would split ever further.
-_SHARE_OF_SLOTS = 0.25
+_SHARE_OF_SLOTS = 1 / 8
 # A task that stops this often within a few records gets the rest of the run as events.
 _MOST_EARLY_STOPS, _EARLY = 2, 4
 # A task prepares all that it is shown. After a stop it is shown twice what it has just handled, and at least this.
