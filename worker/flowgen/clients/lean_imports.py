@@ -6,8 +6,11 @@ from typing import Any
 
 
 def import_aiohttp() -> None:
-    """Without zstd, which takes 0.7 MB. `content_encodings` loads that for the first body that needs it."""
-    _import_without("aiohttp", "backports.zstd")
+    """Without zstd, which takes 0.7 MB. `content_encodings` loads that for the first body that needs it.
+
+    The compiled form of its lists of callbacks would take 1 MB more, and they are on no busy path.
+    """
+    _import_without("aiohttp", "backports.zstd", "frozenlist._frozenlist")
 
 
 def import_structlog() -> None:
