@@ -98,6 +98,7 @@ bench: install
 soak: install
 	$(BIN)/python -m soak $(ARGS)
 	$(if $(ARGS),,$(MAKE) test ARGS="--long -m 'long or larger'")
+	$(if $(ARGS),,$(MAKE) e2e ARGS="--long -m long")
 
 rig: install
 	@$(BIN)/python -m tools.rig

@@ -19,6 +19,8 @@ from tools.kubectl import Clients
 from tools.programs import Unavailable
 from tools.rig import access, images
 
+pytest_plugins = ["tests.support.long_runs"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--rig", type=Path, help="directory of a rig that `make rig` keeps running")

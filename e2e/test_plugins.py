@@ -35,6 +35,7 @@ def sizes(image, **config):
     return flow("sizes", tasks, worker={"image": image})
 
 
+@pytest.mark.long
 def test_a_custom_image_runs_a_plugin_and_a_library_and_outlasts_a_bad_config(namespace, image):
     apply_and_wait(namespace, sizes(image))
     [pod] = namespace.get("pods", "--selector=flowgen.io/flow=sizes")["items"]

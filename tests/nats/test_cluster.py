@@ -18,6 +18,8 @@ from tests.support.nats import NatsServer
 from tests.support.nats_cluster import NATS, NatsCluster
 from tools.programs import find
 
+pytestmark = pytest.mark.long  # that version is built from source
+
 FEED, SINK = {"feed": {"name": "feed"}}, {"probe": {"name": "sink"}}
 
 

@@ -26,10 +26,11 @@ FEED, SINK = {"feed": {"name": "feed"}}, {"probe": {"name": "sink"}}
 ONCE = {"max_attempts": 1}
 
 
-@pytest.fixture(params=["old hub", "new hub"])
+# The newer server is built from source, which takes minutes.
+@pytest.fixture(params=["both old", *(pytest.param(mix, marks=pytest.mark.long) for mix in ("new leaf", "new hub"))])
 async def sites(request, tmp_path):
     """One of the two runs the oldest version that we support, and the other the newest."""
-    programs = [None, find("nats-server", NATS)][:: 1 if request.param == "old hub" else -1]
+    programs = [find("nats-server", NATS) if request.param == f"new {site}" else None for site in ("hub", "leaf")]
     address = f"127.0.0.1:{free_port()}"
     hub_config = f'jetstream {{domain: hub}}\nleafnodes {{listen: "{address}"}}'
     leaf_config = f'jetstream {{domain: edge}}\nleafnodes {{remotes: [{{url: "nats://{address}"}}]}}'

@@ -6,7 +6,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "long: takes too long for `make test`")
+    config.addinivalue_line("markers", "long: takes too long for CI")
     config.addinivalue_line("markers", "larger: `--long` runs it at a larger size")
 
 
