@@ -29,7 +29,7 @@ ONCE = {"max_attempts": 1}
 # The newer server is built from source, which takes minutes.
 @pytest.fixture(params=["both old", *(pytest.param(mix, marks=pytest.mark.long) for mix in ("new leaf", "new hub"))])
 async def sites(request, tmp_path):
-    """One of the two runs the oldest version that we support, and the other the newest."""
+    """Each runs the oldest version that we support, or the newest."""
     programs = [find("nats-server", NATS) if request.param == f"new {site}" else None for site in ("hub", "leaf")]
     address = f"127.0.0.1:{free_port()}"
     hub_config = f'jetstream {{domain: hub}}\nleafnodes {{listen: "{address}"}}'
