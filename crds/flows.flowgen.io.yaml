@@ -6180,6 +6180,73 @@ spec:
               source:
                 type: string
                 description: The types of the flow's sources.
+              store:
+                type: object
+                properties:
+                  cache:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The `cache` section of an app config, with no login in its url.
+                  credentials:
+                    type: object
+                    properties:
+                      secret:
+                        type: string
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        maxLength: 253
+                        description: Its name.
+                      mountPath:
+                        type: string
+                        pattern: ^/
+                        description: The folder of its files, instead of /etc/flowgen/credentials/<secret>.
+                    required:
+                    - secret
+                    description: The Secret that holds its `credentials_path`.
+                required:
+                - cache
+                description: Where the flow keeps its state.
+              nextStore:
+                type: object
+                properties:
+                  cache:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The `cache` section of an app config, with no login in its url.
+                  credentials:
+                    type: object
+                    properties:
+                      secret:
+                        type: string
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        maxLength: 253
+                        description: Its name.
+                      mountPath:
+                        type: string
+                        pattern: ^/
+                        description: The folder of its files, instead of /etc/flowgen/credentials/<secret>.
+                    required:
+                    - secret
+                    description: The Secret that holds its `credentials_path`.
+                required:
+                - cache
+                description: The operator's present store, while the Flow keeps an earlier one.
+              upgrade:
+                type: object
+                properties:
+                  phase:
+                    type: string
+                    enum:
+                    - Waiting
+                    - Upgrading
+                    - Failed
+                    description: Failed halts the rollout to other Flows.
+                  message:
+                    type: string
+                    description: What it waits for, or what went wrong.
+                required:
+                - phase
+                - message
+                description: Set until the Flow runs the operator's present image and defaults.
               warnings:
                 type: array
                 items:

@@ -66,6 +66,7 @@ def values_schema() -> str:
             **{field: worker[field] for field in ("env", "podLabels", "podAnnotations")},
             **pod,
         ),
+        rollout=_section(maxConcurrent={"type": "integer", "minimum": 0}),
         workerDefaults=_section(**{field: each for field, each in worker.items() if field != "image"}),
         appDefaults=spec["config"],
         # No user or password in the URL: it is shown to everyone who may read pods.

@@ -33,6 +33,10 @@ operator:
   affinity: {}
   priorityClassName: ""
 
+rollout:
+  # How many Flows take a new worker image or new defaults at a time; 0 for all. The first that fails halts the rest.
+  maxConcurrent: 0
+
 # A default `spec.worker` for every Flow. A change rolls them all.
 workerDefaults:
   resources:

@@ -14,6 +14,7 @@ from flowgen.durations import parse_duration
 from flowgen.flows.app_config import AppConfig
 from flowgen.flows.resource import WorkerSettings
 from flowgen.flows.validation import validate
+from flowgen_operator.defaults import Defaults
 from flowgen_operator.names import Body
 
 
@@ -29,6 +30,11 @@ class Options:
     check_memory: int
     health_host: str
     health_port: int
+    rollout_max_concurrent: int
+
+    def defaults_for(self, namespace: str) -> Defaults:
+        """The one place that says which defaults are the present ones for a namespace's Flows."""
+        return Defaults(worker=self.worker_defaults, app=self.app_defaults)
 
 
 def parse_options(arguments: Sequence[str] | None = None) -> Options:
@@ -42,6 +48,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> Options:
     add("worker-image", "", "the image of worker pods, unless a Flow names its own")
     add("worker-defaults", "", "defaults for each Flow's spec.worker, as YAML or JSON", _worker)
     add("app-defaults", "", "defaults for each Flow's spec.config, as YAML or JSON", _app)
+    add("rollout-max-concurrent", "0", "how many Flows take a new image or new defaults at a time; 0 for all", _count)
     add("namespaces", "", "the namespaces to watch, separated by commas, instead of all", _namespaces)
     add("lease-namespace", "flowgen-system", "where the operator keeps its Lease")
     add("lease-duration", "15s", "how long a standby waits for a silent leader", _duration)
@@ -67,6 +74,12 @@ def _duration(text: str) -> float:
     if not seconds:
         raise argparse.ArgumentTypeError("must be longer than zero")
     return seconds
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of 0 or more")
+    return int(text)
 
 
 def _namespaces(text: str) -> list[str]:

@@ -38,6 +38,10 @@ spec:
             - name: FLOWGEN_NAMESPACES
               value: {{ join "," . | quote }}
             {{- end }}
+            {{- with (.Values.rollout | default dict).maxConcurrent }}
+            - name: FLOWGEN_ROLLOUT_MAX_CONCURRENT
+              value: {{ int . | quote }}
+            {{- end }}
             - name: FLOWGEN_RESYNC
               value: {{ quote $operator.resync }}
             - name: FLOWGEN_CHECK_TIMEOUT

@@ -26,6 +26,9 @@ KIND = "Flow"
 ROLE_LABEL = f"{GROUP}/role"
 RESOURCES_ROLE = "resources"
 
+# With the value `current`, it lets a Flow move from `status.store` to `status.nextStore`.
+STORE_ANNOTATION = f"{GROUP}/store"
+
 CREDENTIALS_DIRECTORY = "/etc/flowgen/credentials"
 # In a pod, the name of the ConfigMap that takes its report.
 STATUS_VARIABLE = "FLOWGEN_STATUS_CONFIGMAP"
@@ -213,6 +216,20 @@ class WriteTimes(KubernetesSettings):
     last_success_time: str | None = option(None, "Of status.lastSuccessTime.")
 
 
+class StoreStatus(KubernetesSettings):
+    """A store, and how a pod logs in to it."""
+
+    cache: Passed = required("The `cache` section of an app config, with no login in its url.")
+    credentials: CredentialsSource | None = option(None, "The Secret that holds its `credentials_path`.")
+
+
+class UpgradeStatus(KubernetesSettings):
+    """How far a Flow is with a new worker image or new defaults."""
+
+    phase: Literal["Waiting", "Upgrading", "Failed"] = required("Failed halts the rollout to other Flows.")
+    message: str = required("What it waits for, or what went wrong.")
+
+
 class FlowStatus(KubernetesSettings):
     """What the operator last saw."""
 
@@ -233,4 +250,7 @@ class FlowStatus(KubernetesSettings):
     selector: str | None = option(None, "The label selector of the worker pods.")
     address: str | None = option(None, "Where the flow answers inside the cluster, if it serves.")
     source: str | None = option(None, "The types of the flow's sources.")
+    store: StoreStatus | None = option(None, "Where the flow keeps its state.")
+    next_store: StoreStatus | None = option(None, "The operator's present store, while the Flow keeps an earlier one.")
+    upgrade: UpgradeStatus | None = option(None, "Set until the Flow runs the operator's present image and defaults.")
     warnings: list[str] | None = option(None, "What `flowgen lint` would warn of.")
