@@ -20,6 +20,7 @@ from flowgen.flows.resource import FlowSpec
 from flowgen.flows.validation import validate
 from flowgen.serving.config import HealthSettings
 from flowgen.store.resources import NotText
+from flowgen_operator.autoscaling_checks import unfit_for_autoscaling
 from flowgen_operator.builders.revisions import Needs
 from flowgen_operator.names import Body
 
@@ -61,8 +62,9 @@ def check_spec(spec: Body, resources: dict[str, str | None], app_defaults: Body 
     validated = validate(FlowSpec, spec | {"flow": {"tasks": [None]}, "config": config})
     app = validate(AppConfig, config).value
     flow = check_flow(spec["flow"], app or AppConfig(), read_resource, imports_plugins=False)
-    if flow.ok and validated.value and validated.value.replicas > 1:
-        flow.problems += replica_warnings(flow, validated.value.replicas)
+    if flow.ok and (valid := validated.value):
+        most = valid.autoscaling.max_replicas if valid.autoscaling else valid.replicas
+        flow.problems += replica_warnings(flow, most) if most > 1 else ()
     found = [(finding, _describe(finding, spec)) for finding in validated.findings]
     found += [(finding, _describe(finding, spec, ("flow",))) for finding in flow.problems]
     verdict = Verdict(
@@ -76,6 +78,7 @@ def check_spec(spec: Body, resources: dict[str, str | None], app_defaults: Body 
         app = validate(AppConfig, config).value
     assert app is not None
     verdict.errors += _unfit_for_a_pod(flow, app)
+    verdict.errors += unfit_for_autoscaling(flow, spec)
     verdict.warnings += _cache_warnings(flow, app)
     if not verdict.errors:
         verdict.needs, verdict.config = _needs(flow, app), config

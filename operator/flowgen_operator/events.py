@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import structlog
 
-from flowgen.flows.resource import API_VERSION, KIND
 from flowgen_operator.api import Api, ApiError
 from flowgen_operator.conditions import HEALTHY, REJECTIONS, REPORTED, Reason
 from flowgen_operator.names import MANAGER, Body, digest, key_of
@@ -58,15 +57,15 @@ def _troubles(status: Body) -> dict[str, Event]:
     return found
 
 
-async def post(api: Api, flow: Body, event: Event, now: datetime) -> None:
+async def post(api: Api, subject: Body, event: Event, now: datetime) -> None:
     """The same news again raises the count of its Event. A failure is only logged, since the status has the facts."""
-    key, uid, time = key_of(flow), flow["metadata"]["uid"], f"{now:%FT%TZ}"
+    key, uid, time = key_of(subject), subject["metadata"]["uid"], f"{now:%FT%TZ}"
     name = f"{key.name}.{digest([uid, event])}"
     body = {
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"name": name, "namespace": key.namespace},
-        "involvedObject": {"apiVersion": API_VERSION, "kind": KIND, "uid": uid, **key._asdict()},
+        "involvedObject": {"apiVersion": subject["apiVersion"], "kind": subject["kind"], "uid": uid, **key._asdict()},
         "type": event.type,
         "reason": event.reason,
         "message": event.message[:_LONGEST_MESSAGE],

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from flowgen_operator.autoscaling import is_resting
 from flowgen_operator.names import Body, Key
 
 Outcome = Literal["success", "blocked", "conflict", "error"]
@@ -29,7 +30,8 @@ class Metrics(Collector):
     def show(self, flow: Key, spec: Body, status: Body) -> None:
         conditions = [(item["type"], item["reason"], item["status"] == "True") for item in status.get("conditions", [])]
         # The conditions of an invalid Flow do not tell this.
-        is_stopped = bool(spec.get("suspend")) or spec.get("replicas") == 0
+        is_at_zero = is_resting(status.get("autoscaling", {})) if "autoscaling" in spec else spec.get("replicas") == 0
+        is_stopped = bool(spec.get("suspend")) or is_at_zero
         self._flows[flow] = _Shown(conditions, status.get("lastSuccessTime"), is_stopped)
 
     def forget(self, flow: Key) -> None:

@@ -8,7 +8,7 @@ import structlog
 
 from flowgen.flows.resource import KIND, ROLE_LABEL, PodReport
 from flowgen.store.configmap_format import STATUS_PART, object_name
-from flowgen_operator import events, pods
+from flowgen_operator import autoscaling, events, pods
 from flowgen_operator.api import Api, ApiError
 from flowgen_operator.builders.budgets import build_budget
 from flowgen_operator.builders.deployments import build_deployment
@@ -21,6 +21,7 @@ from flowgen_operator.figures import Figures
 from flowgen_operator.metrics import Metrics
 from flowgen_operator.names import REVISION_LABEL, REVISION_ROLE, STATUS_ROLE, Body, Key, key_of, owns, selector_text
 from flowgen_operator.resources import read_bundles, sources_of, texts_of
+from flowgen_operator.rollbacks import explain_undone_edit
 from flowgen_operator.state import State
 from flowgen_operator.status import Observed, build_status, revision_of, rolled_out
 from flowgen_operator.troubles import troubles_of
@@ -107,6 +108,7 @@ class _Pass:
     async def run(self) -> bool:
         observed = self._observed
         await self._read_children()
+        self._flow["spec"] = autoscaling.scaled_spec(self._flow, observed.deployment)
         last_good = observed.target
         try:
             await self._deploy(await self._store_revision())
@@ -175,7 +177,9 @@ class _Pass:
         self._provided.append(revision)
         await self._state.grant([*self._provided, *filter(None, [self._observed.target])])
         wanted = build_deployment(self._flow, revision, self._worker_defaults)
-        self._deployment = self._observed.deployment = await ensure(self._api, self._flow, wanted, self._deployment)
+        live = self._deployment
+        self._deployment = self._observed.deployment = await ensure(self._api, self._flow, wanted, live)
+        await explain_undone_edit(self._api, self._flow, live, self._deployment)
         self._observed.target = revision
         if rolled_out(self._deployment):
             self._observed.running = revision
@@ -239,6 +243,7 @@ class _Pass:
         now = datetime.now(UTC)
         status, before = build_status(self._flow, self._observed, now), self._flow.get("status", {})
         self._look_at(Figures(status, self._observed.reports, now).held_until(), now)
+        self._look_at(autoscaling.next_decisions(before, status, now), now)
         if status == before:
             return
         operations = [

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from flowgen.flows.resource import FlowStatus, PodReport
+from flowgen_operator import autoscaling
 from flowgen_operator.builders.revisions import Revision
 from flowgen_operator.conditions import Blocked, Reason
 from flowgen_operator.figures import FIELDS, Figures
@@ -92,10 +93,22 @@ def build_status(flow: Body, observed: Observed, now: datetime) -> Body:
         "warnings": [_shortened(warning) for warning in observed.warnings[:_MOST_WARNINGS]] or None,
     }
     status = FlowStatus.model_validate(status).model_dump(by_alias=True, exclude_none=True)
+    if decision := _scaling(flow, observed, reason, now):
+        status["autoscaling"] = decision
     return status | Figures(old, observed.reports, now).fields(
         health_changed=(health, degraded["reason"]) != (old.get("health"), before.get("Degraded", {}).get("reason")),
         writes_anyway=status != {name: value for name, value in old.items() if name not in FIELDS},
     )
+
+
+def _scaling(flow: Body, observed: Observed, reason: Reason, now: datetime) -> Body | None:
+    sight = autoscaling.Sight(
+        reports=observed.reports,
+        ready=(observed.deployment or {}).get("status", {}).get("readyReplicas", 0),
+        is_failing=bool(observed.troubles) or reason == Reason.ROLLOUT_FAILED,
+        has_new_revision=(observed.target and observed.target.id) != flow.get("status", {}).get("targetRevision"),
+    )
+    return autoscaling.decide(flow, sight, now, is_accepted=observed.blocked is None)
 
 
 def _troubles(observed: Observed, reason: Reason, message: str) -> list[Trouble]:
@@ -128,7 +141,8 @@ def _readiness(flow: Body, observed: Observed) -> tuple[Reason, str]:
     # First, since the Deployment learns of a crash later than its pod shows it.
     if failures := [(pod, cause) for pod, cause in observed.causes if cause.reason != Reason.PROGRESSING]:
         return failures[0][1].reason, _lines((pod, cause.message) for pod, cause in failures)
-    if rolled_out(deployment):
+    is_resting = autoscaling.is_resting(autoscaling.state_of(flow))
+    if rolled_out(deployment) and not is_resting:
         if not wanted:
             return Reason.SCALED_TO_ZERO, "spec.replicas is 0."
         return Reason.AVAILABLE, f"{wanted} of {wanted} workers are ready."
@@ -136,6 +150,8 @@ def _readiness(flow: Body, observed: Observed) -> tuple[Reason, str]:
     for condition in status.get("conditions", []) if _is_current(deployment) else []:
         if (condition["type"], condition["status"]) in (("ReplicaFailure", "True"), ("Progressing", "False")):
             return Reason.ROLLOUT_FAILED, f"{condition.get('message', '')}\n{waits}".strip()
+    if is_resting:
+        return Reason.SCALED_TO_ZERO, "No messages wait. A worker looks for more every spec.autoscaling.wakeInterval."
     goal = f"Waiting for revision {revision_of(deployment)} to have {wanted} ready and no others."
     return Reason.PROGRESSING, f"{goal}\n{waits}".strip()
 

@@ -26,12 +26,12 @@ _SECURITY = "org.apache.kafka.common.security"
 class KafkaNode(Process):
     """A KRaft node that keeps its settings, data and log in `folder`. Call `format` before its first start."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, launcher=()):
         self.settings = folder / "server.properties"
         self._data = folder / "data"
         self._java = [java(), *_QUICK_JVM, "-cp", KAFKA.install() / "lib/*"]
         super().__init__(
-            [*self._java, "kafka.Kafka", self.settings],
+            [*launcher, *self._java, "kafka.Kafka", self.settings],
             folder / "kafka.log",
             ready=lambda: "Kafka Server started" in self.output(),
         )

@@ -5867,6 +5867,29 @@ spec:
                 maximum: 10000
                 description: How many worker pods run the flow.
                 default: 1
+              autoscaling:
+                type: object
+                properties:
+                  minReplicas:
+                    type: integer
+                    minimum: 0
+                    maximum: 10000
+                    description: The fewest workers; at 0 an idle Flow has no pod.
+                  maxReplicas:
+                    type: integer
+                    minimum: 1
+                    maximum: 10000
+                    description: The most workers.
+                  backlogPerReplica:
+                    type: integer
+                    minimum: 1
+                    description: One worker runs for each this many waiting messages.
+                  wakeInterval:
+                    type: string
+                    description: At zero, how long until a pod starts to look for messages.
+                required:
+                - maxReplicas
+                description: Follows the backlog, and then `replicas` is ignored.
               suspend:
                 type: boolean
                 description: Stops all workers, and keeps `replicas` for when they resume.
@@ -6177,6 +6200,48 @@ spec:
               readyReplicas:
                 type: integer
                 description: Those that are ready.
+              autoscaling:
+                type: object
+                properties:
+                  replicas:
+                    type: integer
+                    description: How many workers are wanted.
+                  settings:
+                    type: object
+                    properties:
+                      minReplicas:
+                        type: integer
+                        minimum: 0
+                        maximum: 10000
+                        description: The fewest workers; at 0 an idle Flow has no pod.
+                      maxReplicas:
+                        type: integer
+                        minimum: 1
+                        maximum: 10000
+                        description: The most workers.
+                      backlogPerReplica:
+                        type: integer
+                        minimum: 1
+                        description: One worker runs for each this many waiting messages.
+                      wakeInterval:
+                        type: string
+                        description: At zero, how long until a pod starts to look for messages.
+                    required:
+                    - maxReplicas
+                    description: The latest spec.autoscaling that passed its checks.
+                  idleSince:
+                    type: string
+                    description: At zero, when a worker last found nothing to do.
+                  lookingSince:
+                    type: string
+                    description: When a pod was started to look for messages, while it looks.
+                  surplusSince:
+                    type: string
+                    description: Since when the backlog has asked for fewer workers.
+                required:
+                - replicas
+                - settings
+                description: The last decision of spec.autoscaling.
               selector:
                 type: string
                 description: The label selector of the worker pods.

@@ -15,7 +15,7 @@ from pydantic.alias_generators import to_camel
 
 from flowgen.flows.app_config import AppConfig
 from flowgen.flows.model import FlowSettings
-from flowgen.settings import Settings, option, required
+from flowgen.settings import Duration, Settings, option, required
 
 GROUP = "flowgen.io"
 VERSION = "v1alpha1"
@@ -39,10 +39,14 @@ SECONDS_BETWEEN_SUCCESSES = 600.0
 NAME_PATTERN = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
 MAX_NAME_LENGTH = 63
 MAX_RESOURCE_SOURCES = 64
+# Replicas share their messages, and those wait at the broker while there is no worker.
+SCALING_SOURCES = ("nats_jetstream_subscriber", "kafka_subscribe")
 
 ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$", max_length=253)]
 # Handed to the pod as it is, so that the API server, which knows its own version, is the judge of it.
 Passed = dict[str, Any]
+# Busy: messages wait, or some came in the last minute. Idle: none for a minute. Empty: none so far, in less time.
+Work = Literal["busy", "empty", "idle"]
 
 
 class KubernetesSettings(Settings):
@@ -147,12 +151,30 @@ class WorkerSettings(KubernetesSettings):
     pod_annotations: dict[str, str] | None = option(None, "Annotations for the pods.")
 
 
+class Autoscaling(KubernetesSettings):
+    """Scaling on the backlog of JetStream and Kafka sources."""
+
+    min_replicas: int = option(1, "The fewest workers; at 0 an idle Flow has no pod.", ge=0, le=10_000)
+    max_replicas: int = required("The most workers.", ge=1, le=10_000)
+    backlog_per_replica: int = option(1000, "One worker runs for each this many waiting messages.", ge=1)
+    wake_interval: Duration = option("1m", "At zero, how long until a pod starts to look for messages.")
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if self.min_replicas > self.max_replicas:
+            raise ValueError("minReplicas must not be above maxReplicas")
+        if not 1 <= self.wake_interval <= 86_400:
+            raise ValueError("wakeInterval must be from 1s to 24h")
+        return self
+
+
 class FlowSpec(KubernetesSettings):
     """A flow of tasks, and how to run it."""
 
     flow: FlowSettings = required("The flow, exactly as under the `flow` key of a flow file.")
     config: AppConfig = option({}, "The app config: retry, cache, servers and telemetry.")
     replicas: int = option(1, "How many worker pods run the flow.", ge=0, le=10_000)
+    autoscaling: Autoscaling | None = option(None, "Follows the backlog, and then `replicas` is ignored.")
     suspend: bool = option(False, "Stops all workers, and keeps `replicas` for when they resume.")
     resources_from: list[ResourceSource] = option(
         [], "ConfigMaps that hold scripts, schemas and other resources.", max_length=MAX_RESOURCE_SOURCES
@@ -189,6 +211,10 @@ class PodReport(BaseModel, frozen=True, defer_build=True):
     last_success: int | None = Field(None, ge=0, lt=2**35)
     # Whether that success was a scheduled run, which the status shows at once.
     scheduled: bool = False
+    # None unless the flow has sources that autoscaling follows, and each can measure its backlog.
+    work: Work | None = None
+    # Of the largest Kafka topic that it reads.
+    partitions: int | None = Field(None, ge=1)
 
 
 def backlog_has_moved(old: int | None, new: int | None, noise: int = 0) -> bool:
@@ -230,6 +256,16 @@ class UpgradeStatus(KubernetesSettings):
     message: str = required("What it waits for, or what went wrong.")
 
 
+class AutoscalingStatus(KubernetesSettings):
+    """The last decision of autoscaling."""
+
+    replicas: int = required("How many workers are wanted.")
+    settings: Autoscaling = required("The latest spec.autoscaling that passed its checks.")
+    idle_since: str | None = option(None, "At zero, when a worker last found nothing to do.")
+    looking_since: str | None = option(None, "When a pod was started to look for messages, while it looks.")
+    surplus_since: str | None = option(None, "Since when the backlog has asked for fewer workers.")
+
+
 class FlowStatus(KubernetesSettings):
     """What the operator last saw."""
 
@@ -247,6 +283,7 @@ class FlowStatus(KubernetesSettings):
     target_revision: str | None = option(None, "The latest revision that passed its checks.")
     replicas: int = option(0, "Worker pods of any revision.")
     ready_replicas: int = option(0, "Those that are ready.")
+    autoscaling: AutoscalingStatus | None = option(None, "The last decision of spec.autoscaling.")
     selector: str | None = option(None, "The label selector of the worker pods.")
     address: str | None = option(None, "Where the flow answers inside the cluster, if it serves.")
     source: str | None = option(None, "The types of the flow's sources.")

@@ -15,6 +15,7 @@ from flowgen.flows.resource import (
 from flowgen.observability.masking import Mask
 from flowgen.observability.running_flow import backlog_of
 from flowgen.observability.watched_flow import WatchedFlow
+from flowgen.runtime.demand import Demand
 
 # A problem marks the Flow as degraded, which one refused connection must not.
 _SECONDS_UNTIL_LASTING = 6.0
@@ -32,6 +33,7 @@ class PodReports:
         self._problems_since: dict[tuple[str, str], float] = {}
         self._worded_at = self._success_at = self._backlog_at = self._busy_at = -float("inf")
         self._acked, self._acked_at, self._rate = 0, 0.0, 0.0
+        self._demand = Demand()
 
     def current(
         self, now: float, problems: Iterable[Problem], flows: list[WatchedFlow], at_exit: bool = False
@@ -51,6 +53,8 @@ class PodReports:
             changes |= {"problems": lasting, "unhealthy": unhealthy}
             self._worded_at = now
         changes |= self._last_success(now, flows, at_once=health_changed)
+        demand = self._demand.fields(now, [flow.running for flow in flows if flow.running])
+        changes |= {name: value for name, value in demand.items() if value != getattr(old, name)}
         changes |= self._backlog(now, flows, is_healthy=unhealthy is None, writes_anyway=bool(changes))
         self._report = old.model_copy(update=changes) if changes else old
         return self._report

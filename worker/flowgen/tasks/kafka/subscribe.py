@@ -91,6 +91,10 @@ class KafkaSubscribe(Source[KafkaSubscribeConfig]):
         """The lag of the whole group, so every replica reports the same."""
         return None if self.member is None else self.member.lag
 
+    @property
+    def partition_count(self) -> int:
+        return len(self.member.consumer.partitions_of(self.config.topic)) if self.member else 0
+
     def _new_decoder(self) -> "Decoder | None":
         if self.config.schema_registry is None:
             return None
