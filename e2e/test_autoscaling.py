@@ -124,10 +124,8 @@ def kafka(cluster, tmp_path):
 
 def test_a_kafka_flow_stops_at_its_partitions_and_shows_a_broker_that_is_down(namespace, shop, kafka):
     namespace.kubectl("exec", "shop", "--", "python3", "-c", FILL_A_TOPIC)
-    subscribe = {
-        "kafka_subscribe": {"name": "orders", "brokers": BROKER, "topic": "orders", "start_offset": "earliest"}
-    }
-    slow = {"script": {"name": "slow", "code": "sleep(0.05); event.data", "max_in_flight": 1}}
+    topic = {"brokers": BROKER, "topic": "orders", "start_offset": "earliest"}
+    subscribe = {"kafka_subscribe": {"name": "orders", "max_in_flight": 1, **topic}}
     settings = {"minReplicas": 0, "maxReplicas": 5, "backlogPerReplica": 10, "wakeInterval": "10s"}
     apply_and_wait(namespace, flow("reader", [subscribe, {"http_request": TO_SHOP}], autoscaling=settings))
     replicas = Replicas(namespace)
