@@ -29,6 +29,8 @@ from tools.processes import Process, free_port, wait_for
 
 _MANIFESTS = Path(__file__).parents[1] / "deploy/operator.yaml"
 _FLOWS = "/apis/flowgen.io/v1alpha1/namespaces/default/flows"
+# Each Flow has a Service, and the usual range has 254 addresses.
+_SERVICE_RANGE = "10.96.0.0/16"
 # All that the operator may write, but for its Lease.
 _KINDS = (
     *("flows", "deployments", "services", "configmaps", "events"),
@@ -121,21 +123,29 @@ def start_operator(plane: ControlPlane, resync: int) -> Process:
     return Process(command, plane.directory / "operator.log", env=env)
 
 
-def measure(plane: ControlPlane, operator: psutil.Process, count: int) -> None:
-    cluster = Cluster(plane)
-    load = os.getloadavg()[0]
+def measure(plane: ControlPlane, operator: psutil.Process, count: int) -> float:
+    """Returns the CPU time until every Flow was in place."""
+    cluster, api_server = Cluster(plane), psutil.Process(plane.processes["kube-apiserver"].pid)
+    load, patience = os.getloadavg()[0], max(600, 3 * count)
+    cpu_before = cpu_seconds([operator])
+
+    def cpu_so_far() -> float:
+        return cpu_seconds([operator, *operator.children()]) - cpu_before
+
     with sampling_memory(operator) as memory:
-        began, cpu_before = time.monotonic(), cpu_seconds([operator])
+        began = time.monotonic()
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(lambda number: cluster.request("POST", _FLOWS, flow(number)), range(count)))
-        wait_for(lambda: cluster.reconciled() == count, "every Flow to be reconciled", timeout=600, interval=1)
-        seconds, cpu = time.monotonic() - began, cpu_seconds([operator, *operator.children()]) - cpu_before
-        passes = cluster.reconciles()
+        # Each look lists every Flow, which must not take the cores from what is measured.
+        wait_for(lambda: cluster.reconciled() == count, "every Flow to be reconciled", patience, max(1, count / 200))
+        seconds, cpu, passes = time.monotonic() - began, cpu_so_far(), cluster.reconciles()
 
         cluster.wait_until_still()
         written, seen = cluster.requests(_WRITES), cluster.reconciles()
-        wait_for(lambda: cluster.reconciles() >= seen + count, "a resync of every Flow", timeout=600, interval=3)
+        own_before, server_before = cpu_so_far(), cpu_seconds([api_server])
+        wait_for(lambda: cluster.reconciles() >= seen + count, "a resync of every Flow", patience, 3)
         writes, resynced = cluster.requests(_WRITES) - written, cluster.reconciles() - seen
+        own, server = cpu_so_far() - own_before, cpu_seconds([api_server]) - server_before
     megabytes = max(memory) / 1e6
     print(f"{count} Flows on {os.cpu_count()} cores, with a load of {load:.1f} at the start\n")
     print("| Measure | Result |\n|---|---|")
@@ -143,20 +153,28 @@ def measure(plane: ControlPlane, operator: psutil.Process, count: int) -> None:
     print(f"| The operator's CPU time for that | {cpu:.1f} s in {passes} reconciles |")
     print(f"| Peak resident memory, with the check process | {megabytes:.0f} MB |")
     print(f"| Writes in {resynced} reconciles of unchanged Flows, but for the Lease | {dict(writes) or 0} |")
+    print(f"| CPU time while those ran | {own:.1f} s in the operator, {server:.1f} s in the API server |\n", flush=True)
+    return cpu
+
+
+def run(count: int, resync: int) -> float:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ControlPlane(Path(folder), service_range=_SERVICE_RANGE) as plane,
+        start_operator(plane, resync) as operator,
+    ):
+        operator.wait_for_output("Watching Flows")
+        return measure(plane, psutil.Process(operator.pid), count)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--flows", type=int, default=200)
+    parser.add_argument("--flows", type=int, nargs="+", default=[200], help="each count gets a new control plane")
     parser.add_argument("--resync", type=int, default=60, help="the operator's --resync, in seconds")
     options = parser.parse_args()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ControlPlane(Path(folder)) as plane,
-        start_operator(plane, options.resync) as operator,
-    ):
-        operator.wait_for_output("Watching Flows")
-        measure(plane, psutil.Process(operator.pid), options.flows)
+    (fewest, least), *others = [(count, run(count, options.resync)) for count in sorted(options.flows)]
+    for count, cpu in others:
+        print(f"{count} Flows took {cpu / least:.1f} times the CPU time of {fewest}.")
 
 
 if __name__ == "__main__":

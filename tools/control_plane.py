@@ -27,7 +27,14 @@ class ControlPlane:
     `node_address` is for a rig with a network of its own: the API server then also serves pods and calls the kubelet.
     """
 
-    def __init__(self, directory: Path, *, controller_manager: bool = True, node_address: str | None = None) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        *,
+        controller_manager: bool = True,
+        node_address: str | None = None,
+        service_range: str = SERVICE_RANGE,
+    ) -> None:
         self.directory = directory
         self.kubectl = find("kubectl", KUBERNETES)
         self.helm = find("helm", KUBERNETES)
@@ -42,6 +49,7 @@ class ControlPlane:
         self.processes: dict[str, Process] = {}
         self._controller_manager = controller_manager
         self._node_address = node_address
+        self._service_range = service_range
         self._running = ExitStack()
 
     def __enter__(self) -> Self:
@@ -113,7 +121,7 @@ class ControlPlane:
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
-            f"--service-cluster-ip-range={SERVICE_RANGE}",
+            f"--service-cluster-ip-range={self._service_range}",
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             ready=lambda: (
                 port_is_open(self.port)

@@ -18,6 +18,7 @@ from flowgen_operator.checker import Checker
 from flowgen_operator.children import ensure, refuse_foreign
 from flowgen_operator.conditions import Blocked, Reason
 from flowgen_operator.figures import Figures
+from flowgen_operator.inputs import Inputs
 from flowgen_operator.metrics import Metrics
 from flowgen_operator.names import REVISION_LABEL, REVISION_ROLE, STATUS_ROLE, Body, Key, key_of, owns, selector_text
 from flowgen_operator.resources import read_bundles, sources_of, texts_of
@@ -45,14 +46,13 @@ class Reconciler:
         self._api = api
         self._checker = checker
         self._worker_defaults = worker_defaults
-        # The ConfigMaps that each Flow waits on or reads, but that need not be its own.
-        self._inputs: dict[Key, list[Key]] = {}
+        self._inputs = Inputs()
 
     def flows_that_read(self, config_map: Key) -> list[Key]:
-        return [flow for flow, sources in self._inputs.items() if config_map in sources]
+        return self._inputs.flows_that_read(config_map)
 
     def known_flows(self) -> list[Key]:
-        return list(self._inputs)
+        return self._inputs.known_flows()
 
     async def reconcile(self, key: Key) -> bool:
         """Returns False if the Flow should be tried again without waiting for an event."""
@@ -69,13 +69,13 @@ class Reconciler:
         flow = await self._api.get(KIND, key)
         if flow is None or "deletionTimestamp" in flow["metadata"]:
             # Owner references remove the children.
-            self._inputs.pop(key, None)
+            self._inputs.forget(key)
             self._checker.forget(key)
             self._metrics.forget(key)
             return True
         self._metrics.show(key, flow["spec"], flow.get("status", {}))
         claim = Key(key.namespace, object_name(flow["spec"].get("stateId", str(key)), STATUS_PART))
-        self._inputs[key] = [*sources_of(flow), claim]
+        self._inputs.note(key, [*sources_of(flow), claim])
         this = _Pass(self._api, self._checker, self._worker_defaults, self._metrics, flow)
         settled = await this.run()
         if this.next_looks:

@@ -110,7 +110,7 @@ class Watcher:
             }
             # A watch that was broken has missed deletions, and those Flows would stay in the metrics.
             for key in (*map(key_of, flows), *self._known_flows()):
-                self._queue.add(key)
+                self._queue.add(key, routine=True)
 
     async def _log_in(self, **arguments: Any) -> kopf.ConnectionInfo:
         if self._logins:

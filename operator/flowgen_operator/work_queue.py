@@ -27,9 +27,9 @@ class WorkQueue:
         self._failures: dict[Key, int] = {}
         self._retries: dict[Key, asyncio.TimerHandle] = {}
 
-    def add(self, key: Key, *, urgent: bool = False) -> None:
-        """An urgent key, such as that of a Flow that was just edited, goes ahead of a resync of all the others."""
-        place = (0 if urgent else 1, next(self._arrivals))
+    def add(self, key: Key, *, urgent: bool = False, routine: bool = False) -> None:
+        """An urgent key, such as that of a Flow that was just edited, goes first. A resync's routine keys go last."""
+        place = (0 if urgent else 2 if routine else 1, next(self._arrivals))
         if key not in self._wanted or place < self._wanted[key]:
             self._wanted[key] = place
             if key not in self._started:

@@ -26,3 +26,23 @@ async def test_an_urgent_key_goes_first_and_a_key_is_worked_on_once_at_a_time():
     running.cancel()
 
     assert steps == ["c", "a", "b", "c ends", "c", "last"]
+
+
+async def test_a_resync_waits_for_all_news():
+    queue, steps, done = WorkQueue(), [], asyncio.Event()
+
+    async def work(key):
+        steps.append(key)
+        if key == "a":
+            done.set()
+        return True
+
+    for key in "ab":
+        queue.add(key, routine=True)
+    for key in "cb":
+        queue.add(key)
+    running = asyncio.create_task(queue.run(work, 1))
+    await asyncio.wait_for(done.wait(), 10)
+    running.cancel()
+
+    assert steps == ["c", "b", "a"]
