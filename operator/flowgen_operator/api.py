@@ -28,6 +28,8 @@ _PATHS = {
     "RoleBinding": ("/apis/rbac.authorization.k8s.io/v1", "rolebindings"),
     "Deployment": ("/apis/apps/v1", "deployments"),
     "ReplicaSet": ("/apis/apps/v1", "replicasets"),
+    "Job": ("/apis/batch/v1", "jobs"),
+    "CronJob": ("/apis/batch/v1", "cronjobs"),
     "Lease": ("/apis/coordination.k8s.io/v1", "leases"),
 }
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
@@ -131,10 +133,10 @@ class Api:
 
     async def delete(self, kind: str, body: Body) -> None:
         """Deletes this very object, never a later one of the same name."""
+        # By default, a Job would leave its pods running.
+        options = {"preconditions": {"uid": body["metadata"]["uid"]}, "propagationPolicy": "Background"}
         try:
-            await self._request(
-                "delete", _path(kind, *key_of(body)), {"preconditions": {"uid": body["metadata"]["uid"]}}
-            )
+            await self._request("delete", _path(kind, *key_of(body)), options)
         except ApiError as error:
             if error.status not in (404, 409):
                 raise

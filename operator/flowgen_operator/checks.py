@@ -15,19 +15,24 @@ from flowgen.api import Finding, SourceConfig
 from flowgen.flows.app_config import AppConfig, merged
 from flowgen.flows.catalogue import TASK_TYPES
 from flowgen.flows.checking import CheckedFlow, check_flow
+from flowgen.flows.jobs import job_findings
 from flowgen.flows.replicas import replica_warnings
 from flowgen.flows.resource import FlowSpec
 from flowgen.flows.validation import validate
 from flowgen.serving.config import HealthSettings
 from flowgen.store.resources import NotText
+from flowgen.tasks.core.config import GenerateConfig
+from flowgen.tasks.core.cron import Cron
 from flowgen_operator.autoscaling_checks import unfit_for_autoscaling
-from flowgen_operator.builders.revisions import Needs
-from flowgen_operator.names import Body
+from flowgen_operator.builders.revisions import JobPlan, Needs
+from flowgen_operator.names import Body, digest
 
 _POD_CONFIG = {"host": "0.0.0.0", "health": {"port": 8081}, "stay_up": True}
 # Until every node has stopped sending requests to a pod that is going.
 _SERVING_CONFIG = {"shutdown_delay": "5s"}
 _SECONDS_TO_EXIT = 5
+# Kubernetes warns that it may never start a CronJob whose deadline is shorter.
+_SHORTEST_STARTING_DEADLINE = 10
 
 
 class Verdict(BaseModel):
@@ -65,6 +70,8 @@ def check_spec(spec: Body, resources: dict[str, str | None], app_defaults: Body 
     if flow.ok and (valid := validated.value):
         most = valid.autoscaling.max_replicas if valid.autoscaling else valid.replicas
         flow.problems += replica_warnings(flow, most) if most > 1 else ()
+    if flow.ok and app and validated.value and validated.value.run_as == "Job":
+        flow.problems += job_findings(flow, app, validated.value.replicas)
     found = [(finding, _describe(finding, spec)) for finding in validated.findings]
     found += [(finding, _describe(finding, spec, ("flow",))) for finding in flow.problems]
     verdict = Verdict(
@@ -82,7 +89,22 @@ def check_spec(spec: Body, resources: dict[str, str | None], app_defaults: Body 
     verdict.warnings += _cache_warnings(flow, app)
     if not verdict.errors:
         verdict.needs, verdict.config = _needs(flow, app), config
+        if spec.get("runAs") == "Job":
+            verdict.needs = verdict.needs.model_copy(update={"job": _job_plan(flow, spec)})
     return verdict
+
+
+def _job_plan(flow: CheckedFlow, spec: Body) -> JobPlan:
+    [source], work = flow.sources(), digest([spec["flow"], spec.get("stateId")])
+    assert isinstance(source, GenerateConfig)
+    if source.count or not source.cron:
+        return JobPlan(work=work)
+    return JobPlan(
+        work=work,
+        schedule=Cron(source.cron).for_kubernetes(),
+        time_zone=source.timezone,
+        deadline_seconds=max(math.ceil(source.catch_up), _SHORTEST_STARTING_DEADLINE),
+    )
 
 
 def _ports(flow: CheckedFlow, app: AppConfig) -> dict[str, int]:

@@ -8,6 +8,10 @@ from flowgen.errors import FlowgenError
 class Reason(StrEnum):
     AVAILABLE = "Available"
     SCALED_TO_ZERO = "ScaledToZero"
+    SCHEDULED = "Scheduled"
+    RUNNING = "Running"
+    COMPLETED = "Completed"
+    RUN_FAILED = "RunFailed"
     SUSPENDED = "Suspended"
     PROGRESSING = "Progressing"
     ROLLOUT_FAILED = "RolloutFailed"
@@ -29,8 +33,10 @@ class Reason(StrEnum):
     WORKER_NOT_READY = "WorkerNotReady"
 
 
+# With `runAs: Job`, a Flow is ready for these reasons, with or without a pod.
+OF_JOBS = (Reason.SCHEDULED, Reason.RUNNING, Reason.COMPLETED)
 # Health checks, such as Argo CD's, take any other reason for a failure.
-HEALTHY = (Reason.AVAILABLE, Reason.SCALED_TO_ZERO, Reason.SUSPENDED, Reason.PROGRESSING)
+HEALTHY = (Reason.AVAILABLE, Reason.SCALED_TO_ZERO, Reason.SUSPENDED, Reason.PROGRESSING, *OF_JOBS)
 # The spec was not put into effect.
 REJECTIONS = (
     Reason.INVALID_FLOW,

@@ -17,6 +17,7 @@ class _Shown(NamedTuple):
     conditions: list[tuple[str, str, bool]]  # the type, the reason, and whether it is True
     last_success: str | None
     is_stopped: bool
+    due: str | None
 
 
 class Metrics(Collector):
@@ -32,7 +33,8 @@ class Metrics(Collector):
         # The conditions of an invalid Flow do not tell this.
         is_at_zero = is_resting(status.get("autoscaling", {})) if "autoscaling" in spec else spec.get("replicas") == 0
         is_stopped = bool(spec.get("suspend")) or is_at_zero
-        self._flows[flow] = _Shown(conditions, status.get("lastSuccessTime"), is_stopped)
+        due = status.get("runs", {}).get("dueTime")
+        self._flows[flow] = _Shown(conditions, status.get("lastSuccessTime"), is_stopped, due)
 
     def forget(self, flow: Key) -> None:
         self._flows.pop(flow, None)
@@ -60,10 +62,17 @@ class Metrics(Collector):
             "1 if the Flow is suspended or scaled to zero, and else 0.",
             labels=["flow_namespace", "flow"],
         )
+        due = GaugeMetricFamily(
+            "flowgen_operator_flow_schedule_due_timestamp_seconds",
+            "Of a Flow that runs as a CronJob, the first scheduled time since its last success.",
+            labels=["flow_namespace", "flow"],
+        )
         for flow, shown in self._flows.items():
+            if shown.due:
+                due.add_metric(flow, datetime.fromisoformat(shown.due).timestamp())
             stopped.add_metric(flow, int(shown.is_stopped))
             for kind, reason, holds in shown.conditions:
                 conditions.add_metric([*flow, kind, reason], int(holds))
             if shown.last_success:
                 successes.add_metric(flow, datetime.fromisoformat(shown.last_success).timestamp())
-        yield from (reconciles, conditions, successes, stopped)
+        yield from (reconciles, conditions, successes, stopped, due)

@@ -47,6 +47,10 @@ def is_ready(pod: Body) -> bool:
     return _condition(pod, "Ready").get("status") == "True"
 
 
+def seniority(body: Body) -> tuple[str, str]:
+    return body["metadata"]["creationTimestamp"], body["metadata"]["name"]
+
+
 def age(pod: Body, now: datetime) -> float:
     """Since it got its node, or since it began to wait for one."""
     since = _condition(pod, "PodScheduled").get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]

@@ -8,17 +8,18 @@ import structlog
 
 from flowgen.flows.resource import KIND, ROLE_LABEL, PodReport
 from flowgen.store.configmap_format import STATUS_PART, object_name
-from flowgen_operator import autoscaling, events, pods
+from flowgen_operator import autoscaling, events, pods, runs
 from flowgen_operator.api import Api, ApiError
 from flowgen_operator.builders.budgets import build_budget
 from flowgen_operator.builders.deployments import build_deployment
-from flowgen_operator.builders.revisions import Revision, build_revision, stored_revision
+from flowgen_operator.builders.revisions import Revision, build_revision, stored_revision, stored_revisions
 from flowgen_operator.builders.services import address_of, build_service
 from flowgen_operator.checker import Checker
 from flowgen_operator.children import ensure, refuse_foreign
 from flowgen_operator.conditions import Blocked, Reason
 from flowgen_operator.figures import Figures
 from flowgen_operator.inputs import Inputs
+from flowgen_operator.jobs import Jobs
 from flowgen_operator.metrics import Metrics
 from flowgen_operator.names import REVISION_LABEL, REVISION_ROLE, STATUS_ROLE, Body, Key, key_of, owns, selector_text
 from flowgen_operator.resources import read_bundles, sources_of, texts_of
@@ -96,6 +97,7 @@ class _Pass:
         self.next_looks: list[float] = []
         self._observed = Observed()
         self._state = State(api, flow, worker_defaults)
+        self._jobs = Jobs(api, flow, self._state)
         # Those whose state objects are in place.
         self._provided: list[Revision] = []
         self._config_maps: dict[str, Body] = {}
@@ -117,7 +119,7 @@ class _Pass:
         try:
             if observed.blocked and last_good:
                 await self._deploy(last_good)
-            if observed.target and observed.deployment:
+            if observed.target and (observed.deployment or observed.target.record.needs.job):
                 await self._expose(observed.target)
                 await self._protect()
         except Blocked as blocked:
@@ -146,7 +148,8 @@ class _Pass:
         if self._deployment and owns(flow, self._deployment):
             observed.deployment = self._deployment
         status = flow.get("status", {})
-        deployed = revision_of(observed.deployment) if observed.deployment else None
+        await self._jobs.read(stored_revisions(flow, self._config_maps))
+        deployed = revision_of(observed.deployment) if observed.deployment else self._jobs.deployed()
         observed.running = self._stored(status.get("revision"))
         # The status may lag one write behind the Deployment, which in turn may have been deleted.
         observed.target = self._stored(deployed) or self._stored(status.get("targetRevision"))
@@ -160,7 +163,8 @@ class _Pass:
         self._observed.warnings = verdict.warnings
         if verdict.needs is None:
             raise Blocked(Reason.INVALID_FLOW, "\n".join(verdict.errors))
-        refuse_foreign(self._flow, "Deployment", self._deployment)
+        if not verdict.needs.job:
+            refuse_foreign(self._flow, "Deployment", self._deployment)
         if verdict.needs.ports:
             refuse_foreign(self._flow, "Service", self._service)
         revision, config_maps = build_revision(self._flow, verdict.config, verdict.needs, bundles)
@@ -177,11 +181,17 @@ class _Pass:
         self._provided.append(revision)
         await self._state.grant([*self._provided, *filter(None, [self._observed.target])])
         wanted = build_deployment(self._flow, revision, self._worker_defaults)
+        if plan := revision.record.needs.job:
+            await self._jobs.deploy(revision, plan, wanted["spec"]["template"], self._observed.deployment)
+            self._observed.deployment, self._observed.target, self._observed.running = None, revision, revision
+            return
+        wanted = await self._jobs.hold_back(wanted)
         live = self._deployment
         self._deployment = self._observed.deployment = await ensure(self._api, self._flow, wanted, live)
         await explain_undone_edit(self._api, self._flow, live, self._deployment)
+        await self._jobs.remove()
         self._observed.target = revision
-        if rolled_out(self._deployment):
+        if rolled_out(self._deployment) and not self._jobs.is_handing_over:
             self._observed.running = revision
 
     async def _expose(self, target: Revision) -> None:
@@ -193,7 +203,7 @@ class _Pass:
             await self._api.delete("Service", self._service)
 
     async def _protect(self) -> None:
-        wanted, live = build_budget(self._flow), self._budget
+        wanted, live = build_budget(self._flow) if self._observed.deployment else None, self._budget
         if live and not owns(self._flow, live):
             return  # it stands in for ours
         if wanted:
@@ -204,17 +214,22 @@ class _Pass:
     async def _diagnose(self) -> None:
         observed, now = self._observed, datetime.now(UTC)
         reports = await self._state.reports()
+        observed.is_handing_over = self._jobs.is_handing_over
+        await self._observe_jobs(now)
         # The last pods of a Flow that has been stopped are no cause for concern.
-        if not observed.deployment or not observed.deployment["spec"]["replicas"]:
+        if observed.jobs and observed.target and not runs.is_stopped(self._flow):
+            target: str | None = observed.target.id
+        elif observed.deployment and observed.deployment["spec"]["replicas"]:
+            target = revision_of(observed.deployment)
+        else:
             return
-        target = revision_of(observed.deployment)
-        for pod in sorted(await self._state.list_pods(), key=_seniority):
+        for pod in sorted(await self._state.list_pods(), key=pods.seniority):
             name, is_live = pod["metadata"]["name"], pods.is_live(pod)
             serves = is_live and pods.is_ready(pod)
             # An older pod that serves nobody is about to go, so it says nothing about the edit that replaces it.
             if not serves and pod["metadata"]["labels"].get(REVISION_LABEL) != target:
                 continue
-            if "deletionTimestamp" in pod["metadata"]:
+            if "deletionTimestamp" in pod["metadata"] or (observed.jobs and runs.has_exited(pod)):
                 continue
             report = reports.get(name)
             causes = await self._causes(pod, report, now) if is_live and not serves else []
@@ -224,6 +239,14 @@ class _Pass:
             observed.reports += [report] if report else []
             observed.workers += is_live or bool(troubles)
         self._look_at([trouble.until for trouble in observed.troubles if trouble.until], now)
+
+    async def _observe_jobs(self, now: datetime) -> None:
+        observed = self._observed
+        if plan := observed.target and observed.target.record.needs.job:
+            seen = observed.jobs = await self._jobs.observe(plan, now)
+            observed.troubles += seen.troubles
+            observed.reports += seen.successes
+            self.next_looks += filter(None, [seen.looks_again_in])
 
     async def _causes(self, pod: Body, report: PodReport | None, now: datetime) -> list[pods.Cause]:
         history = []
@@ -270,6 +293,7 @@ class _Pass:
                     unused.pop(name, None)
 
         keep(self._observed.target, self._observed.running, self._latest)
+        keep(*map(self._stored, self._jobs.revisions_in_use()))
         if not unused:
             return
         for replica_set in await self._api.find("ReplicaSet", self._key.namespace, selector_text(self._flow)):
@@ -281,7 +305,3 @@ class _Pass:
                 keep(self._stored(pod["metadata"]["labels"].get(REVISION_LABEL)))
         for config_map in unused.values():
             await self._api.delete("ConfigMap", config_map)
-
-
-def _seniority(pod: Body) -> tuple[str, str]:
-    return pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]

@@ -7,10 +7,11 @@ from datetime import datetime
 from flowgen.flows.resource import FlowStatus, PodReport
 from flowgen_operator import autoscaling
 from flowgen_operator.builders.revisions import Revision
-from flowgen_operator.conditions import Blocked, Reason
+from flowgen_operator.conditions import OF_JOBS, Blocked, Reason
 from flowgen_operator.figures import FIELDS, Figures
 from flowgen_operator.names import REVISION_LABEL, Body, selector_text
 from flowgen_operator.pods import Cause
+from flowgen_operator.runs import Seen
 from flowgen_operator.troubles import Trouble
 
 _LONGEST_MESSAGE = 4000
@@ -25,6 +26,9 @@ class Observed:
     target: Revision | None = None
     running: Revision | None = None
     deployment: Body | None = None
+    jobs: Seen | None = None  # instead, with `runAs: Job`
+    # Whether the pods of a Job, CronJob or Deployment that has been replaced have yet to end.
+    is_handing_over: bool = False
     address: str | None = None
     blocked: Blocked | None = None
     warnings: list[str] = field(default_factory=list)
@@ -54,7 +58,7 @@ def build_status(flow: Body, observed: Observed, now: datetime) -> Body:
     reason, message = _readiness(flow, observed)
     old = flow.get("status", {})
     before = {condition["type"]: condition for condition in old.get("conditions", [])}
-    pods = (observed.deployment or {}).get("status", {})
+    pods = observed.jobs.counts if observed.jobs else (observed.deployment or {}).get("status", {})
 
     def condition(kind: str, holds: bool, reason: str, message: str) -> Body:
         unchanged = before.get(kind, {}).get("status") == str(holds)
@@ -67,7 +71,7 @@ def build_status(flow: Body, observed: Observed, now: datetime) -> Body:
             "lastTransitionTime": before[kind]["lastTransitionTime"] if unchanged else f"{now:%FT%TZ}",
         }
 
-    ready = condition("Ready", reason in (Reason.AVAILABLE, Reason.SCALED_TO_ZERO), reason.value, message)
+    ready = condition("Ready", reason in (Reason.AVAILABLE, Reason.SCALED_TO_ZERO, *OF_JOBS), reason.value, message)
     troubles = _troubles(observed, reason, message)
     affected = len({trouble.pod for trouble in troubles if trouble.pod})
     if troubles:
@@ -76,13 +80,15 @@ def build_status(flow: Body, observed: Observed, now: datetime) -> Body:
     else:
         degraded = condition("Degraded", False, "NoProblems", "No worker reports a problem.")
         is_stopped = reason in (Reason.SUSPENDED, Reason.SCALED_TO_ZERO) or not flow["spec"].get("replicas", 1)
-        health = "Stopped" if is_stopped else "Healthy" if pods.get("readyReplicas") else "Starting"
+        is_at_work = pods.get("readyReplicas") or reason in OF_JOBS
+        health = "Stopped" if is_stopped else "Healthy" if is_at_work else "Starting"
     status = {
         "observedGeneration": generation,
         "conditions": [ready, degraded],
         "health": health,
         "reason": (degraded if troubles else ready)["reason"],
         "affectedReplicas": affected or None,
+        "runs": observed.jobs and observed.jobs.runs,
         "revision": observed.running and observed.running.id,
         "targetRevision": observed.target and observed.target.id,
         "replicas": pods.get("replicas", 0),
@@ -136,11 +142,15 @@ def _readiness(flow: Body, observed: Observed) -> tuple[Reason, str]:
         return observed.blocked.reason, str(observed.blocked)
     if flow["spec"].get("suspend"):
         return Reason.SUSPENDED, "spec.suspend is true."
-    assert deployment is not None
-    status, wanted = deployment.get("status", {}), deployment["spec"]["replicas"]
+    if observed.is_handing_over:
+        return Reason.PROGRESSING, "Waiting for the earlier pods to end."
     # First, since the Deployment learns of a crash later than its pod shows it.
     if failures := [(pod, cause) for pod, cause in observed.causes if cause.reason != Reason.PROGRESSING]:
         return failures[0][1].reason, _lines((pod, cause.message) for pod, cause in failures)
+    if jobs := observed.jobs:
+        return (Reason.ROLLOUT_FAILED, jobs.refusal) if jobs.refusal else (jobs.reason, jobs.message)
+    assert deployment is not None
+    status, wanted = deployment.get("status", {}), deployment["spec"]["replicas"]
     is_resting = autoscaling.is_resting(autoscaling.state_of(flow))
     if rolled_out(deployment) and not is_resting:
         if not wanted:

@@ -18,6 +18,8 @@ from flowgen_operator.work_queue import WorkQueue
 
 _CHILDREN = {
     ("apps", "v1", "deployments"): FLOW_LABEL,
+    ("batch", "v1", "jobs"): FLOW_LABEL,
+    ("batch", "v1", "cronjobs"): FLOW_LABEL,
     ("", "v1", "services"): FLOW_LABEL,
     ("", "v1", "pods"): FLOW_LABEL,
     ("policy", "v1", "poddisruptionbudgets"): FLOW_LABEL,

@@ -142,6 +142,16 @@ CASES = {
     "a weekly schedule": (WELL | due(lambda _: 7 * 24 * 60), {}),
     "a schedule that is always in a run": (WELL | due(lambda m: m - 1), {}),
     "a schedule that stops succeeding": (WELL | due(lambda m: 60 if m < 200 else 240), {OVERDUE: (151, 199)}),
+    "a CronJob that stops succeeding, with no pod": (
+        condition("Ready", "Scheduled", ALWAYS)
+        | NO_PROBLEMS
+        | of_operator("flow_schedule_due_timestamp_seconds", "3600x199 14400x41", flow_namespace="shop", flow="orders"),
+        {OVERDUE: (151, 199)},
+    ),
+    "a CronJob whose last run failed": (
+        condition("Ready", "Scheduled", ALWAYS) | degraded("RunFailed"),
+        {UNHEALTHY: (5, None)},
+    ),
     "a standby replica": (
         WELL | due(lambda m: m + 1) | worker("b") | of_flow("flow_leader", "0x240", "b"),
         {},

@@ -21,6 +21,8 @@ GROUPS = {
     "flows": "apis/flowgen.io/v1alpha1",
     "deployments": "apis/apps/v1",
     "replicasets": "apis/apps/v1",
+    "jobs": "apis/batch/v1",
+    "cronjobs": "apis/batch/v1",
     "roles": "apis/rbac.authorization.k8s.io/v1",
     "rolebindings": "apis/rbac.authorization.k8s.io/v1",
     "poddisruptionbudgets": "apis/policy/v1",

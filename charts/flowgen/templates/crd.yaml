@@ -5893,6 +5893,12 @@ spec:
               suspend:
                 type: boolean
                 description: Stops all workers, and keeps `replicas` for when they resume.
+              runAs:
+                type: string
+                enum:
+                - Deployment
+                - Job
+                description: Job runs a flow whose one source is `generate` as a Job (`count`) or a CronJob (`cron`).
               resourcesFrom:
                 type: array
                 items:
@@ -6188,6 +6194,38 @@ spec:
                     type: string
                     description: Of status.lastSuccessTime.
                 description: When those two were last changed.
+              runs:
+                type: object
+                properties:
+                  cronJob:
+                    type: string
+                    description: The name of the CronJob.
+                  schedule:
+                    type: string
+                    description: Its schedule and time zone.
+                  dueTime:
+                    type: string
+                    description: The first scheduled time since the last success.
+                  completed:
+                    type: string
+                    description: A hash of the flow whose count is done.
+                  last:
+                    type: object
+                    properties:
+                      job:
+                        type: string
+                        description: Its name.
+                      finishedAt:
+                        type: string
+                        description: When it ended.
+                      failure:
+                        type: string
+                        description: Why it failed, if it did.
+                    required:
+                    - job
+                    - finishedAt
+                    description: The Job that ended last.
+                description: 'With `runAs: Job`, how its Jobs have fared.'
               revision:
                 type: string
                 description: The latest revision that was rolled out in full.

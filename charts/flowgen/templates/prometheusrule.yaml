@@ -105,6 +105,10 @@ spec:
           expr: |
             time() - min by (namespace, flow) (
               {{ include "flowgen.byFlowName" (include "flowgen.ofWorkers" (list $ "flowgen_schedule_due_timestamp_seconds")) }}
+              or label_replace(
+                last_over_time(flowgen_operator_flow_schedule_due_timestamp_seconds{namespace={{ quote $.Release.Namespace }}}[2m]),
+                "namespace", "$1", "flow_namespace", "(.+)"
+              )
             ) > {{ int $alert.overdueMinutes }} * 60
           annotations:
             summary: {{ $flow }} has a schedule that has stopped succeeding.

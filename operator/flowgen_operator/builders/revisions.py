@@ -8,7 +8,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from flowgen.flows.resource import API_VERSION, KIND, ROLE_LABEL
 from flowgen_operator.names import REVISION_ROLE, Body, child_metadata, digest, key_of
@@ -16,6 +16,16 @@ from flowgen_operator.resources import Bundle
 
 MANIFEST_FILE = "flow.yaml"
 _RECORD_FILE = "revision.json"
+
+
+class JobPlan(BaseModel, frozen=True):
+    """How a flow with `runAs: Job` runs. Without a schedule, it is a Job."""
+
+    # A hash of the flow and its identity. Neither an image nor a setting makes a finished count new work.
+    work: str
+    schedule: str | None = None
+    time_zone: str = "UTC"
+    deadline_seconds: int = 0
 
 
 class Needs(BaseModel, frozen=True):
@@ -27,6 +37,8 @@ class Needs(BaseModel, frozen=True):
     grace_seconds: int
     sources: list[str]
     config_map_store: bool = False
+    # Left out when unset, so that the revisions of other Flows keep their hashes.
+    job: JobPlan | None = Field(None, exclude_if=lambda job: job is None)
 
 
 class Record(BaseModel, frozen=True):
@@ -87,6 +99,15 @@ def stored_revision(flow: Body, revision_id: str | None, config_maps: Mapping[st
     if not revision_id or name not in config_maps:
         return None
     return Revision(revision_id, name, Record.model_validate_json(config_maps[name]["data"][_RECORD_FILE]))
+
+
+def stored_revisions(flow: Body, config_maps: Mapping[str, Body]) -> list[Revision]:
+    """A revision's main ConfigMap is named after the hash of its data, and a copy of resources is not."""
+    found = []
+    for name, config_map in config_maps.items():
+        if digest(config_map.get("data")) == (revision_id := name.rpartition("-")[2]):
+            found.append(stored_revision(flow, revision_id, config_maps))
+    return list(filter(None, found))
 
 
 def identity_of(flow: Body, revision: Revision) -> str:

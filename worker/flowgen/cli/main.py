@@ -65,6 +65,7 @@ def run(
     credentials: Credentials = None,
     ui: Annotated[bool, typer.Option("--ui", help="Open the live view, and keep running.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Start afresh whenever a flow or resource is saved.")] = False,
+    once: Annotated[bool, typer.Option("--once", help="Run each schedule once, now, and exit.")] = False,
 ) -> None:
     """Run flows until they finish or are stopped.
 
@@ -72,7 +73,8 @@ def run(
     """
     from flowgen.cli import run as body
 
-    raise typer.Exit(body.run(body.Options(paths or [], config or context.obj, resources, credentials, ui, watch)))
+    options = body.Options(paths or [], config or context.obj, resources, credentials, ui, watch, once)
+    raise typer.Exit(body.run(options))
 
 
 @app.command()

@@ -5,7 +5,7 @@ import gc
 import os
 import signal
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import structlog
 import uvloop
@@ -21,6 +21,9 @@ from flowgen.runtime.logs import set_up_logs
 from flowgen.runtime.worker import Worker
 from flowgen.serving.config import HealthSettings
 
+if TYPE_CHECKING:
+    from flowgen.tasks.core.once import Once
+
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
@@ -31,16 +34,24 @@ class Options(NamedTuple):
     credentials: Path | None = None
     ui: bool = False
     watch: bool = False
+    once: bool = False
 
 
 def run(options: Options) -> int:
     # Events die young and hold no cycles, so collecting every 700 objects would only rescan those in flight.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     set_up_logs()
+    if options.once and (options.ui or options.watch):
+        raise PermanentError("--once exits when it is done, so it cannot go with --ui or --watch")
     loaded = _load(options)
     if loaded.loader is None and not options.watch:
         return 1
-    uvloop.run(_Session(options).serve(loaded))
+    once = None
+    if options.once and loaded.loader:
+        from flowgen.cli.once import plan_once
+
+        once = plan_once(loaded.loader, os.environ)
+    uvloop.run(_Session(options, once).serve(loaded))
     return 1
 
 
@@ -78,8 +89,10 @@ def _load(options: Options) -> _Loaded:
 class _Session:
     """One worker or, with --watch, one after another."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, once: "Once | None" = None) -> None:
         self._options = options
+        self._once = once
+        self._signal = signal.SIGTERM
         self._worker: Worker | None = None
         self._listener = LastingListener(lambda: self._worker)
         self._stopping = asyncio.Event()
@@ -91,6 +104,7 @@ class _Session:
         loop = asyncio.get_running_loop()
 
         def interrupted() -> None:
+            self._signal = signal.SIGINT
             self._stop()
             loop.add_signal_handler(signal.SIGINT, _exit, 130)
 
@@ -98,6 +112,11 @@ class _Session:
         loop.add_signal_handler(signal.SIGINT, interrupted)
         loader, errors = loaded
         went_well = await (self._run(loader, errors) if loader and not self._options.watch else self._watch(loaded))
+        if self._once and not all(self._once.done.values()):
+            if self._stopping.is_set():
+                self._log.warning("Stopped before the runs were done")
+                _exit(128 + self._signal)
+            went_well = False
         _exit(0 if went_well else 1)
 
     def _stop(self) -> None:
@@ -116,6 +135,10 @@ class _Session:
             app = await self._listen(loader.app)
             worker = self._worker = Worker(app, loader.flows, loader.resources, options.credentials, loader.fresh)
             worker.is_served_by_owner, worker.outlasts_failures = self._listener.port is not None, options.ui
+            if self._once:
+                from flowgen.cli.once import run_only_once
+
+                run_only_once(worker, self._once)
             if self._is_outdated:  # while the listener was opening
                 worker.stop()
             return await worker.run() and loader.ok

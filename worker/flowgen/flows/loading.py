@@ -213,6 +213,10 @@ class Loader:
         checked = self._check(spec.get("flow"), app, bundled)
         if checked.ok and validated.value and validated.value.replicas > 1:
             checked.problems += replica_warnings(checked, validated.value.replicas)
+        if checked.ok and validated.value and validated.value.run_as == "Job":
+            from flowgen.flows.jobs import job_findings
+
+            checked.problems += job_findings(checked, config.value or app, validated.value.replicas)
         self._warn_of_yaml(file.path, document)
         self._place(findings, file.path, document)
         self._place(checked.problems, file.path, document, ("spec", "flow"))

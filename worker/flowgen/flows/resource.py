@@ -32,6 +32,8 @@ STORE_ANNOTATION = f"{GROUP}/store"
 CREDENTIALS_DIRECTORY = "/etc/flowgen/credentials"
 # In a pod, the name of the ConfigMap that takes its report.
 STATUS_VARIABLE = "FLOWGEN_STATUS_CONFIGMAP"
+# In the pod of a Job, the name of that Job.
+JOB_VARIABLE = "FLOWGEN_JOB"
 MOST_PROBLEMS = 10
 SECONDS_BETWEEN_BACKLOGS = 30.0
 SECONDS_BETWEEN_SUCCESSES = 600.0
@@ -176,6 +178,9 @@ class FlowSpec(KubernetesSettings):
     replicas: int = option(1, "How many worker pods run the flow.", ge=0, le=10_000)
     autoscaling: Autoscaling | None = option(None, "Follows the backlog, and then `replicas` is ignored.")
     suspend: bool = option(False, "Stops all workers, and keeps `replicas` for when they resume.")
+    run_as: Literal["Deployment", "Job"] = option(
+        "Deployment", "Job runs a flow whose one source is `generate` as a Job (`count`) or a CronJob (`cron`)."
+    )
     resources_from: list[ResourceSource] = option(
         [], "ConfigMaps that hold scripts, schemas and other resources.", max_length=MAX_RESOURCE_SOURCES
     )
@@ -266,6 +271,24 @@ class AutoscalingStatus(KubernetesSettings):
     surplus_since: str | None = option(None, "Since when the backlog has asked for fewer workers.")
 
 
+class LastRun(KubernetesSettings):
+    """The Job that ended last."""
+
+    job: str = required("Its name.")
+    finished_at: str = required("When it ended.")
+    failure: str | None = option(None, "Why it failed, if it did.")
+
+
+class Runs(KubernetesSettings):
+    """What is remembered of a Flow's Jobs, which may be deleted at any time."""
+
+    cron_job: str | None = option(None, "The name of the CronJob.")
+    schedule: str | None = option(None, "Its schedule and time zone.")
+    due_time: str | None = option(None, "The first scheduled time since the last success.")
+    completed: str | None = option(None, "A hash of the flow whose count is done.")
+    last: LastRun | None = option(None, "The Job that ended last.")
+
+
 class FlowStatus(KubernetesSettings):
     """What the operator last saw."""
 
@@ -279,6 +302,7 @@ class FlowStatus(KubernetesSettings):
     backlog: int | None = option(None, "About how many messages wait at the sources, if that can be measured.")
     last_success_time: str | None = option(None, "When a message was last delivered. It lags on a busy flow.")
     last_written: WriteTimes | None = option(None, "When those two were last changed.")
+    runs: Runs | None = option(None, "With `runAs: Job`, how its Jobs have fared.")
     revision: str | None = option(None, "The latest revision that was rolled out in full.")
     target_revision: str | None = option(None, "The latest revision that passed its checks.")
     replicas: int = option(0, "Worker pods of any revision.")

@@ -34,6 +34,7 @@ class FlowRunner:
         self.graphs: list[Graph[SourceInlet]] = []
         self.ready = False
         self.restarts = 0
+        self.may_restart = True
         self.last_death: str | None = None
         self.all_acked = True
         self._settings = settings
@@ -68,7 +69,7 @@ class FlowRunner:
                 await self._run_once()
                 return
             except Exception as error:
-                if not self.restarts and not isinstance(error, _TaskDied):
+                if not self.may_restart or (not self.restarts and not isinstance(error, _TaskDied)):
                     raise
                 self.restarts += 1
                 deaths = 1 if time.monotonic() - began > _STEADY_SECONDS else deaths + 1

@@ -57,6 +57,7 @@ class Worker:
         self.health: HealthListener | None = None
         self.is_served_by_owner = False  # its owner has a health listener, which outlives it
         self.outlasts_failures = False  # it stays up though a flow cannot start, for the live view to say why
+        self.restarts_flows = True  # when one of their tasks dies
         self.listeners: Listeners | None = None
         self._flows = flows
         self._resources: Resources = DirectoryResources(resources) if resources else NoResources()
@@ -165,6 +166,7 @@ class Worker:
         if not opened or self._stopping.is_set() or replaced.is_set():
             return
         runner = watched.running = self.runners[flow.identity] = self._runner(flow, watched.name, opened[0])
+        runner.may_restart = self.restarts_flows
 
         async def stop_when_replaced() -> None:
             await replaced.wait()

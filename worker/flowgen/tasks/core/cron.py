@@ -56,6 +56,29 @@ class Cron:
                 return found.timestamp()
         return None
 
+    def for_kubernetes(self) -> str:
+        """The same times in the five fields of a CronJob. A ValueError names what those cannot express."""
+        times = cronsim.CronSim(self._expression, datetime.datetime.now(self._zone))
+        if times.seconds != {0}:
+            raise ValueError("seconds")
+        if not self._years.issuperset(_YEARS):
+            raise ValueError("a year")
+        if self._weekday_near or not all(isinstance(day, int) and day >= 0 for day in (*times.days, *times.weekdays)):
+            raise ValueError("L, W or #")
+        minute, hour, day, month, weekday = self._expression.split()[-5:]
+        weekdays = {number % 7 for number in times.weekdays if isinstance(number, int)}
+        is_daily = (len(times.days) == 31, len(weekdays) == 7)
+        if times.day_and and not any(is_daily):
+            raise ValueError("a day that must match both a day of the month and a day of the week")
+        if not times.day_and and any(is_daily):
+            is_daily = (True, True)
+        # Kubernetes has no weekday 7, and a star anywhere in either field changes how it joins the two.
+        if 7 in times.weekdays or "*" in weekday:
+            weekday = ",".join(map(str, sorted(weekdays)))
+        if "*" in day and "," in day:
+            day = ",".join(map(str, sorted(times.days)))
+        return " ".join((minute, hour, "*" if is_daily[0] else day, month, "*" if is_daily[1] else weekday))
+
 
 def _refuse_other_dialects(expression: str) -> None:
     """Other schedulers put into the expression what is a field of its own here."""

@@ -5,11 +5,13 @@ import copy
 import math
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from flowgen.api import Cursor, Delivery, Inlet, ScheduleState, Source, TaskContext
 from flowgen.events.payloads import Json
 from flowgen.tasks.core.config import GenerateConfig
+from flowgen.tasks.core.once import Once
 from flowgen.tasks.core.schedules import schedule_of
 
 # Sleeps run on a clock that stops with a suspended laptop and ignores corrections, so they are kept short.
@@ -27,7 +29,7 @@ class _Progress:
         self.open = 0
         self.failed: Delivery | None = None
         self.failures_in_a_row = 0
-        self._cursor = cursor
+        self.cursor = cursor
         self._incarnation = incarnation
         self._runs: deque[Delivery] = deque()
 
@@ -52,7 +54,7 @@ class _Progress:
     def save(self) -> None:
         while self._runs and self._runs[0].settled and not self._runs[0].aborted:
             self.last = self._runs.popleft().tag
-        self._cursor.move({"last": self.last, "count": self.count, "incarnation": self._incarnation})
+        self.cursor.move({"last": self.last, "count": self.count, "incarnation": self._incarnation})
 
 
 class Generate(Source[GenerateConfig]):
@@ -62,9 +64,67 @@ class Generate(Source[GenerateConfig]):
         self._recount = config.allow_rerun
         # It outlives a restart of the flow, which does not make a failed run good.
         self.schedule = self._state = context.flow.per_flow.get(ScheduleState, key=self.name)
+        self._once = context.flow.per_worker.get(Once)
+        self._key = (context.flow.identity, self.name)
 
     async def run(self, inlet: Inlet) -> None:
         progress = await self._resume(inlet)
+        if self._key not in self._once.done:
+            await self._follow_schedule(inlet, progress)
+            return
+        self._note_count(progress)
+        if not self._scheduled or (self.config.count and self._once.finishes_counts):
+            await self._follow_schedule(inlet, progress)
+        elif not self._once.done[self._key]:
+            await self._run_now(inlet, progress)
+        await progress.cursor.flush()
+
+    async def _run_now(self, inlet: Inlet, progress: _Progress) -> None:
+        due = self._once.scheduled_time or time.time()
+        if due == progress.last and self._once.scheduled_time:
+            self.log.info("The run for this time has already been made")
+            self._once.done[self._key] = True
+            return
+
+        def settled(run: Delivery) -> None:
+            if run.aborted:
+                return
+            if run.failure is not None:
+                inlet.drop(f"its run, which failed in the task '{run.failure.task}'", run.failure)
+                return
+            progress.last, progress.count = due, progress.count + 1
+            progress.save()
+            self._once.done[self._key] = True
+
+        run = await self._submit(inlet, progress, due, schedule_of(self.config).after(due, due), settled)
+        inlet.set_exhausted(True)
+        while not run.settled:
+            await inlet.wait_for_change()
+
+    async def _submit(
+        self,
+        inlet: Inlet,
+        progress: _Progress,
+        due: float,
+        following: float | None,
+        on_settled: Callable[[Delivery], None],
+    ) -> Delivery:
+        await inlet.wait_for_room()
+        if self._scheduled:
+            progress.next_due, self._state.period = following, math.inf if following is None else following - due
+        payload = Json(self._data(due, following, progress))
+        progress.open += 1
+        return inlet.submit(payload, on_settled, tag=due, timeout=self.config.ack_timeout)
+
+    def _note_count(self, progress: _Progress) -> None:
+        if self._key in self._once.done and self.config.count and progress.count >= self.config.count:
+            self._once.done[self._key] = True
+
+    async def _follow_schedule(self, inlet: Inlet, progress: _Progress) -> None:
+        def settled(run: Delivery) -> None:
+            progress.settled(run)
+            self._note_count(progress)
+
         schedule = schedule_of(self.config)
         due = schedule.first(progress.last, time.time())
         while due is not None and await self._wants_another(inlet, progress):
@@ -72,13 +132,7 @@ class Generate(Source[GenerateConfig]):
                 self._state.due = due
             while (wait := due - time.time()) > 0:
                 await asyncio.sleep(min(wait, _LONGEST_SLEEP))
-            await inlet.wait_for_room()
-            following = copy.copy(schedule).after(due, due)
-            if self._scheduled:
-                progress.next_due, self._state.period = following, math.inf if following is None else following - due
-            payload = Json(self._data(due, following, progress))
-            progress.open += 1
-            run = inlet.submit(payload, progress.settled, tag=due, timeout=self.config.ack_timeout)
+            run = await self._submit(inlet, progress, due, copy.copy(schedule).after(due, due), settled)
             progress.started(run)
             while not (run.settled or run.at_rest):
                 await inlet.wait_for_change()
@@ -94,7 +148,8 @@ class Generate(Source[GenerateConfig]):
                 self.log.info("All counted runs are already done; allow_rerun would repeat them", count=progress.count)
             return progress
         progress = _Progress(cursor, incarnation, time.time(), 0, self._state)
-        if self._scheduled:
+        # A single run stores its own time, and one that fails must not start the schedule's clock.
+        if self._scheduled and (self._key not in self._once.done or self.config.count):
             self.log.info("No earlier run is stored, so the schedule starts now")
             progress.save()
             await cursor.flush()
