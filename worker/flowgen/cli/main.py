@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from flowgen.cli.parameters import Config, Credentials, Paths, Resources
+from flowgen.cli.state import commands as state_commands
 from flowgen.clients import lean_imports
 from flowgen.errors import FlowgenError
 
@@ -17,16 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-Paths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Flow files, Flow manifests, or folders of them.")]
-Config = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help="The app config.")]
-Resources = Annotated[
-    Path | None,
-    typer.Option(metavar="DIR", help="The folder of resources; by default `resources` beside the flow, or here."),
-]
-Credentials = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="The folder that a relative credentials_path is found in.")
-]
+app.add_typer(state_commands, name="state")
 
 
 @app.callback(invoke_without_command=True)

@@ -38,7 +38,25 @@ class Lease:
         self._seen: tuple[int | None, float] = (None, 0.0)
         self._has_held = False
 
-    async def acquire(self, on_waiting: Callable[[str], None]) -> None:
+    async def live_holder(self, on_waiting: Callable[[str], None]) -> str | None:
+        """Who is seen to renew the lease, or None once it is free or has lapsed. This writes nothing."""
+        first = await self._store.get(_KEY)
+        self._seen = (first.revision if first else None, time.monotonic())
+        entry = first
+        while (holder := _read(entry)["holder"]) and time.monotonic() - self._seen[1] < self._duration:
+            if entry != first:
+                return str(holder)
+            on_waiting(holder)
+            await asyncio.sleep(self._poll_every)
+            entry = await self._store.get(_KEY)
+        return holder if entry != first else None
+
+    async def stored(self) -> tuple[str | None, int]:
+        """The holder and the epoch that the store has now."""
+        record = _read(await self._store.get(_KEY))
+        return record["holder"], record["epoch"]
+
+    async def acquire(self, on_waiting: Callable[[str], None], above_epoch: int = 0) -> None:
         """Waits for the lease. `on_waiting` is told who holds it meanwhile."""
         while True:
             entry = await self._store.get(_KEY)
@@ -51,7 +69,7 @@ class Lease:
             inherited = record["holder"] == self._holder and not self._has_held
             if record["holder"] is None or lapsed or inherited:
                 # The time keeps epochs growing even if the lease was deleted and its cursors were kept.
-                self.epoch = max(record["epoch"] + 1, time.time_ns() // 1_000_000)
+                self.epoch = max(record["epoch"] + 1, above_epoch + 1, time.time_ns() // 1_000_000)
                 if await self._write(self._holder, revision):
                     self._has_held = True
                     return

@@ -1,0 +1,16 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Paths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Flow files, Flow manifests, or folders of them.")]
+Config = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help="The app config.")]
+Resources = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="The folder of resources; by default `resources` beside the flow, or here."),
+]
+Credentials = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The folder that a relative credentials_path is found in.")
+]

@@ -1,0 +1,58 @@
+"""`flowgen state copy`."""
+
+import asyncio
+import os
+import signal
+from pathlib import Path
+
+import typer
+import uvloop
+
+from flowgen.cli.state.opening import exit_unless_sound, load_flow, opened, require_lasting_store
+from flowgen.errors import PermanentError
+from flowgen.flows.loading import Loader
+from flowgen.runtime.logs import one_line, set_up_logs
+from flowgen.store.copying import Copied, StateCopy
+
+
+def copy(
+    path: Path, to: Path, config: Path | None, resources: Path | None, credentials: Path | None, overwrite: bool
+) -> int:
+    set_up_logs()
+    flow = load_flow(path, config, resources)
+    # Those variables describe the store that the flow has now.
+    loader = Loader(to, resources, {name: text for name, text in os.environ.items() if not _sets_the_store(name)})
+    exit_unless_sound(loader)
+    require_lasting_store(flow.app, "name the flow's present store with --config")
+    require_lasting_store(loader.app, f"set cache.type in {to}")
+    if flow.app.cache == loader.app.cache or flow.app.cache.type == loader.app.cache.type == "configmap":
+        raise PermanentError("the destination is the store that the flow has now")
+
+    async def run() -> Copied:
+        if task := asyncio.current_task():
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        async with (
+            opened(flow.identity, flow.app, credentials, "source") as source,
+            opened(flow.identity, loader.app, credentials, "destination") as destination,
+        ):
+            return await StateCopy(source, destination, overwrite, _tell).run()
+
+    try:
+        done = uvloop.run(run())
+    except (asyncio.CancelledError, KeyboardInterrupt):
+        raise PermanentError("the copy was interrupted; run it again to finish it") from None
+    typer.echo(
+        one_line(
+            f"Copied and checked the state of '{flow.identity}'. Cursors: {done.cursors:,}. "
+            f"Cache entries: {done.cache:,}. Written now: {done.written:,}. Deleted: {done.deleted:,}."
+        )
+    )
+    return 0
+
+
+def _sets_the_store(variable: str) -> bool:
+    return variable.upper().partition("__")[0] == "APP_CACHE"
+
+
+def _tell(line: str) -> None:
+    typer.echo(one_line(line), err=True)
