@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from flowgen.cli.parameters import Config, Credentials, Paths, Resources
+from flowgen.cli.parameters import Config, Credentials, Domain, FromFlow, Paths, Resources, Task
 from flowgen.cli.state import commands as state_commands
 from flowgen.clients import lean_imports
 from flowgen.errors import FlowgenError
@@ -101,7 +101,7 @@ def test(
 @app.command()
 def tap(
     url: Annotated[str, typer.Argument(metavar="URL", help="A worker's health listener, such as localhost:8081.")],
-    task: Annotated[str, typer.Argument(metavar="TASK", help="The task's name.")],
+    task: Task,
     flow: Annotated[str | None, typer.Option(metavar="NAME", help="Its flow, if several have such a task.")] = None,
     count: Annotated[int | None, typer.Option("--count", "-n", metavar="N", min=1, help="Stop after N events.")] = None,
 ) -> None:
@@ -131,12 +131,8 @@ def replay(
     config: Config = None,
     resources: Resources = None,
     credentials: Credentials = None,
-    from_flow: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Take the letters of a flow of this name.")
-    ] = None,
-    domain: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The JetStream domain, if not that of the flow's publisher.")
-    ] = None,
+    from_flow: FromFlow = None,
+    domain: Domain = None,
 ) -> None:
     """Feed dead letters back in at their source.
 

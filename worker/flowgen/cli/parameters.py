@@ -14,3 +14,8 @@ Resources = Annotated[
 Credentials = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The folder that a relative credentials_path is found in.")
 ]
+Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's name.")]
+FromFlow = Annotated[str | None, typer.Option(metavar="NAME", help="Take the letters of a flow of this name.")]
+Domain = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The JetStream domain, if not that of the flow's publisher.")
+]

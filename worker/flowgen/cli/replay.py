@@ -16,7 +16,7 @@ from flowgen.replay.replaying import Replay, short_name
 from flowgen.runtime.logs import one_line, set_up_logs
 from flowgen.store.config import Domain
 
-_SCHEMES = ("nats:", "tls:", "ws://", "wss://")
+SCHEMES = ("nats:", "tls:", "ws://", "wss://")
 
 
 def replay(
@@ -38,8 +38,8 @@ def replay(
         raise PermanentError(f"a replay runs one flow, and {path} has {len(loader.flows)}")
     (flow,) = loader.flows
     work = Replay(flow, from_flow, lambda line: typer.echo(one_line(line)))
-    subjects = [_subject(text, flow, domain) for text in letters if text.startswith(_SCHEMES)]
-    files = stores.files_in([Path(text) for text in letters if not text.startswith(_SCHEMES)])
+    subjects = [_subject(text, flow, domain) for text in letters if text.startswith(SCHEMES)]
+    files = stores.files_in([Path(text) for text in letters if not text.startswith(SCHEMES)])
 
     async def run() -> None:
         if files:

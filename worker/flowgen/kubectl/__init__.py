@@ -1,0 +1,1 @@
+"""`kubectl flowgen`: the commands of `flowgen`, for a Flow in a cluster."""
