@@ -16,8 +16,7 @@ from flowgen.kubectl.client import Body, Kubectl, explained
 from flowgen.kubectl.flow import WORKER, worker_of
 
 _FOLDER_OPTIONS = ("--resources", "--credentials")
-# kubectl's own last line when the command has failed.
-_EXIT = re.compile(rb"command terminated with exit code \d+\s*")
+_ENDED = re.compile(in_pod.ENDED.encode() + rb"(-?\d+)\s*")
 _FROM_KUBECTL = (b"Error from server", b"error: unable to upgrade connection", b"error: Internal error occurred")
 
 
@@ -44,13 +43,21 @@ def execute(kubectl: Kubectl, pod_name: str, arguments: Sequence[str], files: Ma
             for name, file in files.items():
                 _send(file, sizes[name], process.stdin)
             process.stdin.flush()
+        code = None
         for line in process.stderr:
             if line.startswith(_FROM_KUBECTL):
                 raise explained(line.decode(errors="replace"))
-            if not _EXIT.fullmatch(line):
+            if ended := _ENDED.fullmatch(line):
+                code = int(ended[1])
+            else:
                 sys.stderr.buffer.write(line)
                 sys.stderr.buffer.flush()
-        return process.wait()
+        process.wait()
+        if code is None:
+            raise PermanentError(f"lost the connection to the pod {pod_name} before the command ended")
+        if code < 0:
+            raise PermanentError(f"signal {-code} ended the command in the pod; 9 usually means too little memory")
+        return code
     finally:
         process.kill()
         process.wait()

@@ -13,6 +13,8 @@ import threading
 import time
 from pathlib import Path
 
+# The last line on standard error. Without it, a broken connection could pass for success.
+ENDED = "flowgen has ended with "
 SECONDS_TO_IDLE = 60
 _SECONDS_TO_STOP = 20
 _CHUNK = 1024 * 1024
@@ -48,14 +50,16 @@ def _stop_when_abandoned(command: "subprocess.Popen[bytes]") -> None:
     command.kill()
 
 
-def idle() -> int:
+def idle() -> None:
     """Keeps a container up while any other process is in it, and a little longer."""
     quiet = 0
     while quiet < SECONDS_TO_IDLE:
         time.sleep(1)
         quiet = 0 if len(list(Path("/proc").glob("[0-9]*"))) > 1 else quiet + 1
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit({"run": run, "idle": idle}[sys.argv[1]]())
+    if sys.argv[1] == "idle":
+        idle()
+    else:
+        print(f"{ENDED}{run()}", file=sys.stderr)

@@ -122,7 +122,7 @@ class LiveView:
     def _chosen_task(self, request: web.Request) -> tuple[str, str]:
         """The flow and the task whose events are asked for."""
         if not is_local(request):
-            raise web.HTTPForbidden(text="events are shown only on loopback; use kubectl port-forward")
+            raise web.HTTPForbidden(text="events are shown only on loopback; use kubectl flowgen view or tap")
         return self._flow_of(request), request.query.get("task", "")
 
     def _flow_of(self, request: web.Request) -> str:
