@@ -3,7 +3,7 @@
 import json
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from flowgen.errors import PermanentError
@@ -17,8 +17,12 @@ _FORBIDDEN = re.compile(r'User "(.*?)" cannot (\w+) resource "(.*?)" in API grou
 class Kubectl:
     """`flags` choose the cluster and the namespace."""
 
-    def __init__(self, flags: Sequence[str]) -> None:
-        self._flags = flags
+    def __init__(self, flags: Mapping[str, str]) -> None:
+        self._flags = [f"--{name}={value}" for name, value in flags.items()]
+        self._namespace = flags.get("namespace")
+
+    def namespace(self) -> str:
+        return self._namespace or self.run("config", "view", "--minify", "--output=jsonpath={..namespace}") or "default"
 
     def start(self, *arguments: str, **streams: Any) -> "subprocess.Popen[bytes]":
         try:

@@ -16,8 +16,7 @@ class ClusterFlow:
             raise PermanentError(f"{name!r} is not the name of a Flow, which has lowercase letters, digits and hyphens")
         body = kubectl.get(f"flows.{GROUP}", name)
         if body is None:
-            namespace = kubectl.run("config", "view", "--minify", "--output=jsonpath={..namespace}") or "default"
-            raise PermanentError(f"there is no Flow '{name}' in the namespace {namespace}")
+            raise PermanentError(f"there is no Flow '{name}' in the namespace {kubectl.namespace()}")
         self.kubectl = kubectl
         self.name = name
         self.body = body

@@ -112,7 +112,7 @@ def copy(context: typer.Context, name: Name, overwrite: Overwrite = False, patie
     raise typer.Exit(copy_state(ClusterFlow(context.obj, name), overwrite, patience))
 
 
-def _take_kubectl_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
+def _take_kubectl_flags(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
     """As with kubectl, they may stand anywhere. Gives them, and the other arguments."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for names in (("--namespace", "-n"), ("--context",), ("--kubeconfig",)):
@@ -121,7 +121,7 @@ def _take_kubectl_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
         found, others = parser.parse_known_args(arguments)
     except argparse.ArgumentError as error:
         raise PermanentError(str(error)) from None
-    return [f"--{name}={value}" for name, value in vars(found).items() if value is not None], others
+    return {name: value for name, value in vars(found).items() if value is not None}, others
 
 
 def _leave(number: int, _: object) -> NoReturn:
