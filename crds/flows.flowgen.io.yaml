@@ -1645,6 +1645,9 @@ spec:
                                 create_or_update:
                                   type: boolean
                                   description: Apply the other fields at start.
+                                take_over:
+                                  type: boolean
+                                  description: Become the stream's owner, who alone may make changes that remove messages.
                                 subjects:
                                   type: array
                                   items:
@@ -1816,6 +1819,9 @@ spec:
                                 create_or_update:
                                   type: boolean
                                   description: Apply the other fields at start.
+                                take_over:
+                                  type: boolean
+                                  description: Become the stream's owner, who alone may make changes that remove messages.
                                 subjects:
                                   type: array
                                   items:

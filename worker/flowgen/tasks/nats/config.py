@@ -69,6 +69,7 @@ class Stream(Settings):
 
     name: Name = required("The stream's name.")
     create_or_update: bool = option(False, "Apply the other fields at start.")
+    take_over: bool = option(False, "Become the stream's owner, who alone may make changes that remove messages.")
     subjects: list[Pattern] = option([], "Added to those it has; a new stream defaults to the task's subject.")
     description: str | None = option(None, "A note for people.")
     replicas: int | None = option(None, "How many servers of a cluster hold the stream.", ge=1, le=5)
@@ -86,6 +87,12 @@ class Stream(Settings):
     allow_rollup: bool | None = option(None, "Let a message replace earlier ones.")
     deny_delete: bool | None = option(None, "Forbid deleting messages.")
     deny_purge: bool | None = option(None, "Forbid purging.")
+
+    @model_validator(mode="after")
+    def _take_over_is_not_ignored(self) -> Self:
+        if self.take_over is True and self.create_or_update is False:
+            raise ValueError("take_over needs create_or_update: true")
+        return self
 
 
 class NatsSubscriberConfig(RedeliveringConfig):

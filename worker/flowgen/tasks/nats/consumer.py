@@ -11,7 +11,9 @@ from flowgen.api import TaskContext
 from flowgen.errors import TransientError
 from flowgen.tasks.nats.config import NatsSubscriberConfig
 from flowgen.tasks.nats.link import Link, Refused
-from flowgen.tasks.nats.streams import STREAM_NOT_FOUND, apply_stream, nanoseconds, stream_of
+from flowgen.tasks.nats.owners import STREAM_NOT_FOUND
+from flowgen.tasks.nats.stream_settings import nanoseconds
+from flowgen.tasks.nats.streams import declared, stream_of
 
 _CONSUMER_NOT_FOUND = 10014
 _NOT_UPDATED = "ConsumerNotUpdated"
@@ -37,6 +39,7 @@ class Consumer:
         self._config = config
         self._context = context
         self._link = link
+        self._declared = declared(link, context, config.stream, config.domain)
         self._has_pulled = False
         self._created_at = math.inf  # of the consumer that was last pulled from
 
@@ -65,8 +68,8 @@ class Consumer:
     async def apply(self, window: int | None = None) -> bool:
         """Creates or updates it. With a `window`, pulling begins, and it returns whether this is another consumer."""
         config = self._config
-        if config.stream is not None:
-            await apply_stream(self._link, config.stream, config.subject)
+        if self._declared is not None:
+            await self._declared.apply(config.subject)
         self.stream = config.stream.name if config.stream else await stream_of(self._link, config.subject)
         try:
             await self._refresh()

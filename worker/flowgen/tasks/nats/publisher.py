@@ -15,10 +15,10 @@ from flowgen.events.event import Event
 from flowgen.events.payloads import Json, Payload
 from flowgen.events.templates import Template
 from flowgen.tasks.nats import wire
-from flowgen.tasks.nats.config import NatsPublisherConfig, Stream
+from flowgen.tasks.nats.config import NatsPublisherConfig
 from flowgen.tasks.nats.link import Link, Message
 from flowgen.tasks.nats.message_ids import MessageIds
-from flowgen.tasks.nats.streams import apply_stream, create_if_missing, unheard, why_unheard
+from flowgen.tasks.nats.streams import DeclaredStream, declared, unheard, why_unheard
 from flowgen.tasks.nats.subjects import check_header_value, check_subject, escape_in_subject
 
 # JetStream's error codes for a message or its headers being too large, and for an expectation that is not met.
@@ -43,6 +43,7 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         self._ids = MessageIds(context)
         self._link = Link(context, config.domain, self._lost)
         self._domain = config.domain
+        self._declared = declared(self._link, context, config.stream, config.domain)
         self._inbox = b""
         self._sent = 0
         self._waiting: dict[bytes, _Publish] = {}  # by reply subject
@@ -54,8 +55,8 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
 
     async def start(self) -> None:
         await self._link.open(self.config.url, self.config.credentials_path)
-        if self.config.stream is not None:
-            await apply_stream(self._link, self.config.stream, self._subjects_it_may_use())
+        if self._declared is not None:
+            await self._declared.apply(self._subjects_it_may_use())
         self._inbox = self._link.listen(self._take_answers, b".*")
 
     async def close(self) -> None:
@@ -228,14 +229,13 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
                     self._fail(reply, TransientError(causes.get(subject) or unheard(subject)))
 
     def _restore_stream_soon(self) -> None:
-        stream = self.config.stream
-        if stream is not None and stream.create_or_update and (self._restoring is None or self._restoring.done()):
-            self._restoring = asyncio.create_task(self._restore(stream))
+        if self._declared is not None and (self._restoring is None or self._restoring.done()):
+            self._restoring = asyncio.create_task(self._restore(self._declared))
 
-    async def _restore(self, stream: Stream) -> None:
+    async def _restore(self, stream: DeclaredStream) -> None:
         """The server may have come back empty, or someone may have deleted the stream."""
         try:
-            if await create_if_missing(self._link, stream, self._subjects_it_may_use()):
+            if await stream.create_if_missing(self._subjects_it_may_use()):
                 self.log.warning("The stream was gone, so it has been created again", stream=stream.name)
         except FlowgenError as error:
             self.context.log_failure("Cannot make sure of the stream", describe(error), logging.WARNING)
