@@ -50,10 +50,10 @@ rules:
   # rights that it has itself.
   - apiGroups: [""]
     resources: [serviceaccounts]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]
   # To tell why a pod does not come up, and which workers' reports still count.
   - apiGroups: [""]
     resources: [pods]

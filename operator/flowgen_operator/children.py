@@ -10,7 +10,7 @@ from kubernetes.utils import parse_quantity
 from flowgen.flows.resource import GROUP
 from flowgen_operator.api import Api, ApiError
 from flowgen_operator.conditions import Blocked, Reason
-from flowgen_operator.names import MANAGER, Body, digest, key_of, owns
+from flowgen_operator.names import ACCESS_KINDS, MANAGER, Body, digest, is_labelled_for, key_of, owns
 
 # Shows that a field was dropped from the wanted object, which comparing the remaining ones cannot.
 _APPLIED = f"{GROUP}/applied"
@@ -18,7 +18,7 @@ _QUANTITIES = ("requests", "limits", "sizeLimit", "divisor")
 
 
 def refuse_foreign(flow: Body, kind: str, live: Body | None) -> None:
-    if live is not None and not owns(flow, live):
+    if live is not None and not owns(flow, live) and not (kind in ACCESS_KINDS and is_labelled_for(flow, live)):
         raise Blocked(
             Reason.NAME_TAKEN,
             f"A {kind} named '{live['metadata']['name']}' exists and does not belong to this Flow. "

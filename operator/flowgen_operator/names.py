@@ -15,6 +15,8 @@ REVISION_LABEL = f"{GROUP}/revision"
 REVISION_ROLE = "revision"
 STATE_ROLE = "state"
 STATUS_ROLE = "status"
+# The workers' rights. They outlast their Flow, so a label and no owner reference says whose they are.
+ACCESS_KINDS = ("ServiceAccount", "Role", "RoleBinding")
 
 
 class Key(NamedTuple):
@@ -63,6 +65,10 @@ def child_metadata(flow: Body, name: str | None = None, more_labels: dict[str, s
             }
         ],
     }
+
+
+def is_labelled_for(flow: Body, child: Body) -> bool:
+    return labels(flow).items() <= child["metadata"].get("labels", {}).items()
 
 
 def owns(flow: Body, child: Body) -> bool:

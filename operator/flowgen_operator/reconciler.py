@@ -20,6 +20,7 @@ from flowgen_operator.conditions import Blocked, Reason
 from flowgen_operator.figures import Figures
 from flowgen_operator.inputs import Inputs
 from flowgen_operator.jobs import Jobs
+from flowgen_operator.leftovers import remove_rights
 from flowgen_operator.metrics import Metrics
 from flowgen_operator.names import REVISION_LABEL, REVISION_ROLE, STATUS_ROLE, Body, Key, key_of, owns, selector_text
 from flowgen_operator.resources import read_bundles, sources_of, texts_of
@@ -69,10 +70,12 @@ class Reconciler:
     async def _reconcile(self, key: Key) -> bool:
         flow = await self._api.get(KIND, key)
         if flow is None or "deletionTimestamp" in flow["metadata"]:
-            # Owner references remove the children.
+            # Owner references remove the children, but for the workers' rights.
             self._inputs.forget(key)
             self._checker.forget(key)
             self._metrics.forget(key)
+            if flow is None and not await remove_rights(self._api, key):
+                self._look_again(key, _LONGEST_LOOK)
             return True
         self._metrics.show(key, flow["spec"], flow.get("status", {}))
         claim = Key(key.namespace, object_name(flow["spec"].get("stateId", str(key)), STATUS_PART))

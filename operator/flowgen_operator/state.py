@@ -14,11 +14,19 @@ from flowgen_operator.builders.deployments import account_of
 from flowgen_operator.builders.revisions import Revision, identity_of
 from flowgen_operator.children import ensure, explaining_refusal, refuse_foreign
 from flowgen_operator.conditions import Blocked, Reason
-from flowgen_operator.names import REVISION_LABEL, STATE_ROLE, Body, Key, key_of, owns, selector_text
+from flowgen_operator.names import (
+    ACCESS_KINDS,
+    REVISION_LABEL,
+    STATE_ROLE,
+    Body,
+    Key,
+    is_labelled_for,
+    key_of,
+    owns,
+    selector_text,
+)
 from flowgen_operator.pods import has_ended
 from flowgen_operator.reports import collect_reports
-
-_ACCESS_KINDS = ("ServiceAccount", "Role", "RoleBinding")
 
 
 class State:
@@ -40,10 +48,10 @@ class State:
         key = Key(self._namespace, builders.access_name(self._flow))
         stores, access = await asyncio.gather(
             self._api.find_cached("ConfigMap", self._namespace, selector, metadata_only=True),
-            asyncio.gather(*(self._api.get(kind, key) for kind in _ACCESS_KINDS)),
+            asyncio.gather(*(self._api.get(kind, key) for kind in ACCESS_KINDS)),
         )
         self.note(stores)
-        self._access = dict(zip(_ACCESS_KINDS, access, strict=True))
+        self._access = dict(zip(ACCESS_KINDS, access, strict=True))
 
     def note(self, config_maps: list[Body]) -> None:
         """The status objects come this way, since the reconciler lists them along with the revisions."""
@@ -93,10 +101,20 @@ class State:
             if notes.get(builders.USER_ANNOTATION) == self._flow["metadata"]["uid"]:
                 for part in PARTS:
                     if name == object_name(identity := notes.get(IDENTITY_ANNOTATION, ""), part):
-                        await self._take_up(item, builders.build_state_object(self._flow, identity, part))
+                        await self._take_up(item, self._wanted(identity, part))
+
+    def _wanted(self, identity: str, part: str) -> Body:
+        role = self._access["Role"]
+        rights = role if role and is_labelled_for(self._flow, role) else None
+        return builders.build_state_object(self._flow, identity, part, rights)
+
+    async def _replace(self, live: Body, wanted: Body) -> None:
+        """For an object that was meant to go with a Flow that is gone."""
+        await self._api.delete("ConfigMap", live)
+        self._config_maps[key_of(wanted).name] = await self._api.create(wanted)
 
     async def _provide(self, identity: str, part: str) -> None:
-        wanted = builders.build_state_object(self._flow, identity, part)
+        wanted = self._wanted(identity, part)
         key = key_of(wanted)
         live = self._config_maps.get(key.name)
         if live is None:
@@ -113,12 +131,13 @@ class State:
                 f"A ConfigMap named '{key.name}' exists and is not this Flow's state. "
                 "Delete it, or give the Flow another stateId.",
             )
+        if _role_owners(live) and not _flow_owners(live):
+            await self._replace(live, wanted)
+            return
         for owner in _flow_owners(live) if not owns(self._flow, live) else ():
             other = await self._api.get(KIND, Key(self._namespace, owner["name"]))
             if other is None or other["metadata"]["uid"] != owner["uid"]:
-                # It was meant to go with that Flow, and the garbage collector has not come yet.
-                await self._api.delete("ConfigMap", live)
-                self._config_maps[key.name] = await self._api.create(wanted)
+                await self._replace(live, wanted)
                 return
             if part == STATUS_PART:
                 raise Blocked(
@@ -132,7 +151,8 @@ class State:
     async def _take_up(self, live: Body, wanted: Body) -> None:
         metadata, key = live["metadata"], key_of(live)
         changes = {field: metadata.get(field, {}) | wanted["metadata"][field] for field in ("labels", "annotations")}
-        others = [owner for owner in metadata.get("ownerReferences", []) if owner not in _flow_owners(live)]
+        ours = _flow_owners(live) + _role_owners(live)
+        others = [owner for owner in metadata.get("ownerReferences", []) if owner not in ours]
         changes["ownerReferences"] = others + wanted["metadata"]["ownerReferences"]
         if any((metadata.get(field) or None) != (value or None) for field, value in changes.items()):
             # A store changes all the time, so only the claim is patched on the condition that it has not.
@@ -173,3 +193,7 @@ def _stores_of(revision: Revision) -> tuple[str, ...]:
 
 def _flow_owners(body: Body) -> list[Body]:
     return [owner for owner in body["metadata"].get("ownerReferences", []) if owner["kind"] == KIND]
+
+
+def _role_owners(body: Body) -> list[Body]:
+    return [owner for owner in body["metadata"].get("ownerReferences", []) if owner["kind"] == "Role"]

@@ -82,7 +82,7 @@ async def test_a_flow_reads_writes_and_replays_in_the_hub(sites, tmp_path):
     async with running(flow("event.data.n == 3")):
         await hub.publish(range(300))
         await eventually(lambda: drained(hub))
-    assert (await streams(hub), await streams(leaf)) == (["DEAD", "IN", "OUT"], [])
+    assert (await streams(hub), await streams(leaf)) == (["DEAD", "IN", "KV_flowgen_stream_owners", "OUT"], [])
     (tmp_path / "test.yaml").write_text(yaml.safe_dump({"flow": flow("false")}))
     if sites.hub_is_new:  # once is enough, since each replay starts a process
         assert "nothing answers in the JetStream domain 'typo'" in await replay("--domain", "typo")

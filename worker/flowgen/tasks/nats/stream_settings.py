@@ -41,7 +41,8 @@ def with_subjects(held: list[str], added: list[str]) -> list[str]:
 
 
 def changes_to(current: Settings, stream: Stream) -> Settings:
-    wanted = stated(stream) | {"subjects": with_subjects(current.get("subjects") or [], stream.subjects)}
+    wanted = stated(stream)
+    wanted["subjects"] = with_subjects(current.get("subjects") or [], stream.subjects)
     if "duplicate_window" not in wanted and 0 < wanted.get("max_age", 0) < current.get("duplicate_window", 0):
         wanted["duplicate_window"] = wanted["max_age"]  # the server allows no more
     return {name: value for name, value in wanted.items() if _meaning(name, value) != _meaning(name, current.get(name))}
