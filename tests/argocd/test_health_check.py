@@ -7,8 +7,10 @@ import pytest
 import yaml
 
 from flowgen.flows.resource import API_VERSION, KIND
+from flowgen_operator.builders.revisions import JobPlan
 from flowgen_operator.conditions import Blocked, Reason
 from flowgen_operator.pods import Cause
+from flowgen_operator.runs import summarize
 from flowgen_operator.status import Observed, build_status
 from flowgen_operator.troubles import Trouble
 from tests.argocd.support import ARGOCD, HEALTH_CHECK
@@ -117,3 +119,12 @@ def test_a_suspended_flow_is_suspended_whatever_its_last_pod_reports(health):
 
 def test_a_flow_scaled_to_zero_is_healthy(health):
     assert health(reconciled(new_flow(replicas=0), deployment=deployment(0))) == ("Healthy", "spec.replicas is 0.")
+
+
+@pytest.mark.parametrize(("failure", "state"), [(None, "Healthy"), ("HTTP 403", "Degraded")])
+def test_a_cron_job_between_runs_is_as_healthy_as_its_last_run(health, failure, state):
+    last = {"job": "orders-1", "finishedAt": "2030-01-01T00:00:00Z", "failure": failure}
+    flow = new_flow(runAs="Job") | {"status": {"runs": {"last": last}}}
+    seen = summarize(flow, JobPlan(work="w", schedule="0 * * * *"), [], [], datetime.now(UTC))
+
+    assert health(reconciled(flow, jobs=seen, troubles=seen.troubles))[0] == state

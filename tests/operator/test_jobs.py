@@ -162,6 +162,13 @@ def test_a_cron_job_that_the_api_server_refuses_replaces_nothing(operator, names
     assert names(namespace, "cronjobs") == []
 
 
+@pytest.mark.long
+def test_a_job_whose_pod_is_refused_says_why(operator, namespace):
+    namespace.apply(as_job(generate(count=1), worker={"serviceAccountName": "absent"}))
+
+    assert '"absent" not found' in ready_condition(namespace.wait_for("RolloutFailed"))["message"]
+
+
 @pytest.mark.parametrize(
     ("tasks", "reason"),
     [

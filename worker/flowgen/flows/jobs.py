@@ -23,7 +23,8 @@ def job_findings(flow: CheckedFlow, app: AppConfig, replicas: int) -> Iterator[F
         yield from (Finding(message, (*place, field)) for field, message in _schedule_errors(source))
     if replicas > 1:
         yield Finding(f"runAs: Job runs one pod at a time, so replicas: {replicas} has no effect", warning=True)
-    if not app.cache.enabled or app.cache.type == "memory":
+    # In a pod, the default is not memory.
+    if not app.cache.enabled or (app.cache.type == "memory" and "type" in app.cache.model_fields_set):
         message = "with its state in memory, each pod of this Job starts afresh, and no lease keeps two runs apart"
         yield Finding(message, warning=True)
 
