@@ -207,3 +207,11 @@ def test_a_flow_that_only_its_leader_runs_cannot_have_more_replicas():
     [error] = check_spec(spec, {}).errors
 
     assert "only one worker reads" in error
+
+
+def test_a_job_cannot_be_autoscaled():
+    once = {"generate": {"name": "once", "interval": "1s", "count": 1}}
+
+    [error] = check_spec(flow(once, SHOW, runAs="Job", autoscaling={"maxReplicas": 1})["spec"], {}).errors
+
+    assert "runAs: Job has no replicas to scale" in error
