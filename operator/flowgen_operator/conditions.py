@@ -30,6 +30,7 @@ class Reason(StrEnum):
     WORKER_CRASHED = "WorkerCrashed"
     CANNOT_CONNECT = "CannotConnect"
     STORE_UNAVAILABLE = "StoreUnavailable"
+    STATE_LOST = "StateLost"
     WORKER_NOT_READY = "WorkerNotReady"
 
 
@@ -52,6 +53,8 @@ REPORTED = {
     "CannotConnect": Reason.CANNOT_CONNECT,
     "SourceDisconnected": Reason.CANNOT_CONNECT,
     "StoreUnavailable": Reason.STORE_UNAVAILABLE,
+    "StateInUse": Reason.STATE_IN_USE,
+    "StateLost": Reason.STATE_LOST,
 }
 
 

@@ -68,7 +68,7 @@ def child_metadata(flow: Body, name: str | None = None, more_labels: dict[str, s
 
 
 def is_labelled_for(flow: Body, child: Body) -> bool:
-    return labels(flow).items() <= child["metadata"].get("labels", {}).items()
+    return labels(flow).items() <= dict(child["metadata"].get("labels", {})).items()
 
 
 def owns(flow: Body, child: Body) -> bool:

@@ -16,6 +16,7 @@ from flowgen_operator.builders.revisions import Revision, build_revision, stored
 from flowgen_operator.builders.services import address_of, build_service
 from flowgen_operator.checker import Checker
 from flowgen_operator.children import ensure, refuse_foreign
+from flowgen_operator.claims import Claims
 from flowgen_operator.conditions import Blocked, Reason
 from flowgen_operator.figures import Figures
 from flowgen_operator.inputs import Inputs
@@ -42,7 +43,9 @@ class Reconciler:
         worker_defaults: Body,
         metrics: Metrics,
         look_again: Callable[[Key, float], None],
+        claims: Claims,
     ) -> None:
+        self._claims = claims
         self._look_again = look_again
         self._metrics = metrics
         self._api = api
@@ -51,7 +54,7 @@ class Reconciler:
         self._inputs = Inputs()
 
     def flows_that_read(self, config_map: Key) -> list[Key]:
-        return self._inputs.flows_that_read(config_map)
+        return self._inputs.flows_that_read(config_map) + self._claims.inputs.flows_that_read(config_map)
 
     def known_flows(self) -> list[Key]:
         return self._inputs.known_flows()
@@ -72,6 +75,7 @@ class Reconciler:
         if flow is None or "deletionTimestamp" in flow["metadata"]:
             # Owner references remove the children, but for the workers' rights.
             self._inputs.forget(key)
+            self._claims.inputs.forget(key)
             self._checker.forget(key)
             self._metrics.forget(key)
             if flow is None and not await remove_rights(self._api, key):
@@ -80,7 +84,7 @@ class Reconciler:
         self._metrics.show(key, flow["spec"], flow.get("status", {}))
         claim = Key(key.namespace, object_name(flow["spec"].get("stateId", str(key)), STATUS_PART))
         self._inputs.note(key, [*sources_of(flow), claim])
-        this = _Pass(self._api, self._checker, self._worker_defaults, self._metrics, flow)
+        this = _Pass(self._api, self._checker, self._worker_defaults, self._metrics, flow, self._claims)
         settled = await this.run()
         if this.next_looks:
             self._look_again(key, min(this.next_looks))
@@ -90,7 +94,10 @@ class Reconciler:
 class _Pass:
     """One reconcile of one Flow."""
 
-    def __init__(self, api: Api, checker: Checker, worker_defaults: Body, metrics: Metrics, flow: Body) -> None:
+    def __init__(
+        self, api: Api, checker: Checker, worker_defaults: Body, metrics: Metrics, flow: Body, claims: Claims
+    ) -> None:
+        self._claims = claims
         self._metrics = metrics
         self._api = api
         self._checker = checker
@@ -180,6 +187,7 @@ class _Pass:
 
     async def _deploy(self, revision: Revision) -> None:
         await self._state.provide(revision)
+        await self._claim(revision)
         # Falling back to the last good revision grants what the attempt before it did, or the Role would flap.
         self._provided.append(revision)
         await self._state.grant([*self._provided, *filter(None, [self._observed.target])])
@@ -196,6 +204,19 @@ class _Pass:
         self._observed.target = revision
         if rolled_out(self._deployment) and not self._jobs.is_handing_over:
             self._observed.running = revision
+
+    async def _claim(self, revision: Revision) -> None:
+        observed, status = self._observed, self._state.status_object(revision)
+        in_use = (*self._provided, observed.target, observed.running)
+        try:
+            await self._claims.claim(self._flow, status, revision, in_use, self._config_maps)
+        except Blocked:
+            # An earlier release let both Flows run.
+            live = observed.deployment
+            if live and live["spec"]["replicas"] and revision_of(live) == revision.id:
+                stopped = await self._api.merge("Deployment", self._key, {"spec": {"replicas": 0}})
+                self._deployment = observed.deployment = stopped
+            raise
 
     async def _expose(self, target: Revision) -> None:
         wanted = build_service(self._flow, target, self._observed.running)

@@ -14,6 +14,7 @@ from flowgen.errors import PermanentError
 from flowgen.serving.connections import Site
 from flowgen_operator.api import Api
 from flowgen_operator.checker import Checker
+from flowgen_operator.claims import Claims
 from flowgen_operator.lease import Lease
 from flowgen_operator.metrics import Metrics
 from flowgen_operator.names import MANAGER, Key
@@ -30,7 +31,8 @@ async def run(options: Options) -> None:
     api = Api()
     checker = Checker(options.check_timeout, options.check_memory, options.app_defaults)
     queue, metrics = WorkQueue(), Metrics()
-    reconciler = Reconciler(api, checker, options.worker_defaults, metrics, queue.add_later)
+    claims = Claims(api, options.namespaces)
+    reconciler = Reconciler(api, checker, options.worker_defaults, metrics, queue.add_later, claims)
     watcher = Watcher(api, options.namespaces, queue, reconciler.flows_that_read, reconciler.known_flows)
     # A restarted container has the same name and process id, and so resumes without waiting.
     identity = f"{socket.gethostname()}_{os.getpid()}"

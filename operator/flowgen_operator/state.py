@@ -65,6 +65,10 @@ class State:
         for part in _stores_of(revision):
             await self._provide(identity, part)
 
+    def status_object(self, revision: Revision) -> Body:
+        """Once the revision has been provided."""
+        return self._config_maps[object_name(identity_of(self._flow, revision), STATUS_PART)]
+
     async def grant(self, revisions: Sequence[Revision]) -> None:
         """Lets pods of these revisions, the newest first, use their objects."""
         flow = self._flow

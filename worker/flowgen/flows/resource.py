@@ -32,6 +32,10 @@ STORE_ANNOTATION = f"{GROUP}/store"
 CREDENTIALS_DIRECTORY = "/etc/flowgen/credentials"
 # In a pod, the name of the ConfigMap that takes its report.
 STATUS_VARIABLE = "FLOWGEN_STATUS_CONFIGMAP"
+# On that ConfigMap. The operator's lists the Flows of other namespaces that have the same identity, by uid, as JSON.
+RIVALS_ANNOTATION = f"{GROUP}/rivals"
+# The workers' says in which store the Flow has state.
+HAD_STATE_ANNOTATION = f"{GROUP}/had-state"
 # In the pod of a Job, the name of that Job.
 JOB_VARIABLE = "FLOWGEN_JOB"
 MOST_PROBLEMS = 10

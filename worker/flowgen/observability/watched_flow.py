@@ -26,6 +26,7 @@ class WatchedFlow:
         self.name = name
         self.running: RunningFlow | None = None  # None until its store is open
         self.store_problem: str | None = None
+        self.store_reason = "StoreUnavailable"  # of that problem
         self.start_error: str | None = None
         self.finished = False
         self.health = Health(name)

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import itertools
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from flowgen.engine.graph import Step
 from flowgen.errors import describe, is_transient, missing_extra, traceback_fields
 from flowgen.flows.app_config import AppConfig
 from flowgen.flows.loading import LoadedFlow, Loader
+from flowgen.flows.resource import STATUS_VARIABLE
 from flowgen.observability.failed_events import keep_failed_events
 from flowgen.observability.notices import Notice
 from flowgen.observability.watched_flow import WatchedFlow, keep_looking
@@ -25,7 +27,7 @@ from flowgen.runtime.flow_runner import FlowRunner
 from flowgen.runtime.reporting import reporting
 from flowgen.runtime.waiting import all_of, first_of
 from flowgen.store.backends import make_backend
-from flowgen.store.interface import FlowState
+from flowgen.store.interface import FlowState, StateWithheld
 from flowgen.store.resources import BundledResources, DirectoryResources, NoResources, Resources
 
 if TYPE_CHECKING:
@@ -104,7 +106,7 @@ class Worker:
             if flow.start_error is not None:
                 found.append(Problem("", "CannotStart", f"The flow cannot start: {flow.start_error}"))
             if flow.store_problem is not None:
-                found.append(Problem("", "StoreUnavailable", f"The flow {flow.store_problem}"))
+                found.append(Problem("", flow.store_reason, f"The flow {flow.store_problem}"))
         return found
 
     def notices(self) -> list[Notice]:
@@ -187,17 +189,27 @@ class Worker:
                 try:
                     if self._stored_resources:
                         await self._stored_resources.bucket.open()
-                    return await self.backend.open(flow.identity)
+                    return await self._guarded(flow, await self.backend.open(flow.identity))
                 except Exception as error:
                     if not is_transient(error):
                         raise
-                    problem = f"cannot open the store: {describe(error)}"
+                    watched.store_reason, problem = "StoreUnavailable", f"cannot open the store: {describe(error)}"
+                    if isinstance(error, StateWithheld):
+                        watched.store_reason, problem = error.reason, error.why
                     if watched.store_problem != problem:
                         watched.store_problem = problem
                         self._log.warning("Waiting for the store", flow=watched.name, error=describe(error))
                 await asyncio.sleep(reconnect_wait(next(failures)))
         finally:
             watched.store_problem = None
+
+    async def _guarded(self, flow: LoadedFlow, state: FlowState) -> FlowState:
+        status, settings = os.environ.get(STATUS_VARIABLE), self.app.cache
+        if not (status and flow.incarnation and settings.enabled and settings.type in ("nats", "configmap")):
+            return state
+        from flowgen.runtime.state_guard import StateGuard
+
+        return await StateGuard(state, settings, flow.incarnation, status).admit()
 
     def _stored_files(self, section: str) -> "NatsFiles | None":
         if (settings := getattr(self.app, section).stored) is None:

@@ -8,6 +8,17 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from flowgen.errors import TransientError
+
+
+class StateWithheld(TransientError):
+    """The store answers, but the flow must not use it yet. `why` follows the words "The flow"."""
+
+    def __init__(self, reason: str, why: str) -> None:
+        super().__init__(f"The flow {why}")
+        self.reason = reason
+        self.why = why
+
 
 class Entry(NamedTuple):
     value: bytes
