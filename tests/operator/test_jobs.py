@@ -65,13 +65,13 @@ def test_a_cron_is_a_cron_job_whose_failed_run_shows_until_one_succeeds(operator
     cause = "The run 'first' failed. The worker exited with code 1: Gave up on its run: HTTP 403"
     assert (status["reason"], degraded(status)["message"]) == ("RunFailed", cause)
 
-    namespace.kubectl("delete", "job", "first")
+    namespace.delete("jobs", "first?propagationPolicy=Background")
     run_now(namespace, "second")
     assert degraded(namespace.wait_for("Running")["status"])["message"] == cause
     end(namespace, 0)
     success = namespace.wait_for("Scheduled", where=lambda status: status["health"] == "Healthy")["status"]
 
-    namespace.kubectl("delete", "job", "second")
+    namespace.delete("jobs", "second?propagationPolicy=Background")
     namespace.apply(as_job(generate(interval="1h")))
     status = namespace.wait_for("InvalidFlow")["status"]
     assert "a CronJob cannot keep an interval" in degraded(status)["message"]
@@ -79,7 +79,7 @@ def test_a_cron_is_a_cron_job_whose_failed_run_shows_until_one_succeeds(operator
     assert namespace.get("cronjobs")["spec"] == spec
 
 
-def test_an_edit_clears_away_a_run_that_never_started_and_suspend_stops_one_that_did(operator, namespace):
+def test_a_run_outlasts_a_suspension_and_an_edit_unless_it_never_started(operator, namespace):
     namespace.apply(as_job(YEARLY, worker={"image": "wrong"}))
     namespace.wait_for("Scheduled")
     run_now(namespace, "stuck")
@@ -89,16 +89,18 @@ def test_an_edit_clears_away_a_run_that_never_started_and_suspend_stops_one_that
     assert names(namespace, "jobs") == []
 
     run_now(namespace, "busy")
-    running = namespace.wait_for("Running", start_pods=True, where=lambda status: status["readyReplicas"])
-    namespace.apply(as_job(YEARLY, script("event.data")))
-    namespace.wait_for("Running")
-    assert f"orders-{running['status']['revision']}" in namespace.revisions()
-
-    namespace.apply(as_job(YEARLY, script("event.data"), suspend=True))
+    pending_pod(namespace)
+    namespace.apply(as_job(YEARLY, suspend=True))
     status = namespace.wait_for("Suspended", where=lambda _: not namespace.all("pods"))["status"]
     assert (status["health"], status["runs"].get("dueTime")) == ("Stopped", None)
     assert namespace.get("cronjobs")["spec"]["suspend"]
-    assert namespace.get("jobs", "busy")["spec"]["suspend"]
+
+    namespace.apply(as_job(YEARLY))
+    running = namespace.wait_for("Running", start_pods=True, where=lambda status: status["readyReplicas"])
+    namespace.apply(as_job(YEARLY, script("event.data")))
+    namespace.wait_for("Running")
+    assert names(namespace, "jobs") == ["busy"]
+    assert f"orders-{running['status']['revision']}" in namespace.revisions()
 
 
 def test_a_count_is_a_job_that_is_tried_until_it_completes_and_then_never_again(operator, namespace):
