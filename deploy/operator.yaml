@@ -69,6 +69,20 @@ rules:
     resources: [replicasets]
     verbs: [list]
 ---
+# Kubernetes adds these rules to `view`, and through it to `edit` and `admin`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: flowgen-view-flowgen-system
+  labels:
+    app.kubernetes.io/name: flowgen-operator
+    app.kubernetes.io/part-of: flowgen
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [flowgen.io]
+    resources: [flows, flows/status, flows/scale]
+    verbs: [get, list, watch]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:

@@ -46,7 +46,8 @@ def release_values(cluster):
     # Without a volume, since a cluster may have nothing that provides one. The rig has not.
     nats = {"enabled": True, "persistence": {"enabled": False}}
     if cluster.rig:
-        nats["image"] = images.from_debian("nats:debian", DebianRoot("nats-server"), 'ENTRYPOINT ["nats-server"]')
+        packages = DebianRoot("nats-server", "dash", "coreutils")  # the official Alpine image has a shell too
+        nats["image"] = images.from_debian("nats:debian", packages, 'ENTRYPOINT ["nats-server"]')
         cluster.rig.load(nats["image"])
     return {"images": cluster.images._asdict(), "nats": nats}
 

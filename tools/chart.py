@@ -12,6 +12,11 @@ from tools.programs import ROOT, find
 CHART = ROOT / "charts/flowgen"
 Schema = dict[str, Any]
 
+_PEER = {
+    "type": "object",
+    "additionalProperties": False,
+    "properties": {key: {"type": "object"} for key in ("namespaceSelector", "podSelector", "ipBlock")},
+}
 _KEPT = """\
   # Deleting the CRD would delete every Flow.
   annotations:
@@ -49,6 +54,7 @@ def values_schema() -> str:
     text, flag = {"type": "string"}, {"type": "boolean"}
     image = _text(r"\S+")
     name = "[a-z0-9]([-.a-z0-9]*[a-z0-9])?"
+    namespaces = _set_of(_text("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"))
     duration = _text("([0-9]+(ms|s|m|h))+")
     pod = {field: worker[field] for field in ("resources", "nodeSelector", "tolerations", "affinity")}
     pod["priorityClassName"] = _text(f"({name})?")
@@ -56,7 +62,7 @@ def values_schema() -> str:
         images=_section(
             operator=image, worker=image, pullPolicy=worker["imagePullPolicy"], pullSecrets=_set_of(_text(name))
         ),
-        namespaces=_set_of(_text("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")),
+        namespaces=namespaces,
         crd=_section(install=flag),
         operator=_section(
             replicas={"type": "integer", "minimum": 0},
@@ -75,9 +81,12 @@ def values_schema() -> str:
             enabled=flag,
             image=image,
             persistence=_section(enabled=flag, size=_text("[0-9.]+[KMGT]i?"), storageClass=text),
+            accounts=namespaces,
+            keepDefaultAccount=flag,
             config=text,
             **pod,
         ),
+        networkPolicy=_section(enabled=flag, metricsFrom={"type": "array", "items": _PEER}),
         podMonitor=_section(enabled=flag, interval=duration, labels=worker["podLabels"]),
         prometheusRule=_prometheus_rule(
             worker["podLabels"] | {"description": "Labels by which Prometheus selects it."}

@@ -2,6 +2,7 @@
 images:
   operator: flowgen-operator:dev
   # Changing it rolls every Flow that names no image of its own.
+  # flowgen-worker-slim:dev is the same without the extras.
   worker: flowgen-worker:dev
   pullPolicy: IfNotPresent
   # Names of registry logins. Each must exist in the release's namespace and in every namespace with Flows.
@@ -41,6 +42,8 @@ rollout:
 workerDefaults:
   resources:
     requests: {cpu: 100m, memory: 128Mi}
+    # Recommended. Without a limit, one Flow can take its node's memory. Workers size their buffers by it.
+    # limits: {memory: 512Mi}
 
 # A default `spec.config` for every Flow. A change rolls them all.
 appDefaults: {}
@@ -56,6 +59,11 @@ nats:
   # One JetStream server, which accepts the user and password in the Secret `cache.secret` of the release's namespace.
   enabled: false
   image: nats:2.11-alpine
+  # Namespaces that get an account of their own. Each needs the Secret `flowgen-nats-<namespace>`, both there and in
+  # the release's namespace. `cache.secret` then logs in to the account `default`, and the existing data is moved there.
+  accounts: []
+  # Keeps the account `default` after the list has been emptied. Helm does that by itself; Argo CD needs this.
+  keepDefaultAccount: false
   persistence:
     # If false, all streams and all state go with the pod.
     enabled: true
@@ -71,6 +79,12 @@ nats:
   tolerations: []
   affinity: {}
   priorityClassName: ""
+
+networkPolicy:
+  # Policies for the operator and NATS. They close NATS's monitoring port, which lists all streams without a login.
+  enabled: false
+  # Who may read the operator's metrics, as the `from` of a NetworkPolicy. With none listed, everyone may.
+  metricsFrom: []
 
 podMonitor:
   # Has the Prometheus Operator scrape the operator and all workers.

@@ -16,6 +16,7 @@ from flowgen.flows.resource import WorkerSettings
 from flowgen.flows.validation import validate
 from flowgen_operator.defaults import Defaults
 from flowgen_operator.names import Body
+from flowgen_operator.nats_accounts import with_login_of
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Options:
     worker_defaults: Body
     app_defaults: Body
     namespaces: list[str]
+    nats_accounts: list[str]
     lease_namespace: str
     lease_seconds: int
     resync: float
@@ -34,7 +36,8 @@ class Options:
 
     def defaults_for(self, namespace: str) -> Defaults:
         """The one place that says which defaults are the present ones for a namespace's Flows."""
-        return Defaults(worker=self.worker_defaults, app=self.app_defaults)
+        defaults = Defaults(worker=self.worker_defaults, app=self.app_defaults)
+        return with_login_of(namespace, defaults) if namespace in self.nats_accounts else defaults
 
 
 def parse_options(arguments: Sequence[str] | None = None) -> Options:
@@ -50,6 +53,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> Options:
     add("app-defaults", "", "defaults for each Flow's spec.config, as YAML or JSON", _app)
     add("rollout-max-concurrent", "0", "how many Flows take a new image or new defaults at a time; 0 for all", _count)
     add("namespaces", "", "the namespaces to watch, separated by commas, instead of all", _namespaces)
+    add("nats-accounts", "", "the namespaces that log in with the Secret flowgen-nats-<namespace>", _namespaces)
     add("lease-namespace", "flowgen-system", "where the operator keeps its Lease")
     add("lease-duration", "15s", "how long a standby waits for a silent leader", _duration)
     add("resync", "60s", "how often every Flow is reconciled, changed or not", _duration)

@@ -1,5 +1,6 @@
 """A release for listed namespaces on a real API server, with the operator as a process under that release's rights."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -64,6 +65,18 @@ def test_the_operator_may_not(home, question):
         home.kubectl("auth", "can-i", *question.split(), "--as=system:serviceaccount:home:flowgen-operator")
 
 
+@pytest.mark.parametrize("role", ["view", "edit", "admin"])
+def test_a_namespaces_usual_roles_may_read_its_flows_but_not_write_them(home, role):
+    shop = home.within("shop")
+    shop.kubectl("create", "rolebinding", role, f"--clusterrole={role}", f"--user={role}")
+
+    def rights():
+        rows = shop.kubectl("auth", "can-i", "--list", f"--as={role}").splitlines()
+        return {row[row.rindex("[") :] for row in rows if row.startswith("flows.flowgen.io")}
+
+    assert wait_for(rights, "the role to take up the chart's rules") == {"[get list watch]"}
+
+
 def test_the_restricted_level_admits_the_charts_pods(home):
     def pods():
         return sorted(pod["metadata"]["labels"]["app.kubernetes.io/name"] for pod in home.get("pods")["items"])
@@ -104,3 +117,27 @@ def test_the_examples_and_the_pod_monitor_point_at_what_the_operator_makes(contr
     assert monitor["namespaceSelector"] == {"matchNames": VALUES["namespaces"]}
     assert monitor["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
     assert monitor["podMetricsEndpoints"][0]["port"] in [port["name"] for port in pod["spec"]["containers"][0]["ports"]]
+
+
+@pytest.mark.long
+def test_an_upgrade_that_would_stop_the_nats_server_is_refused_and_accounts_outlast_their_list(home):
+    def upgrade(accounts, *options):
+        return home.helm("upgrade", "flowgen", CHART, *options, *flags(VALUES | {"nats.accounts": accounts}))
+
+    def login(name, user):
+        files = {"login.json": json.dumps({"user": user, "password": "not-for-logs"})}
+        home.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": files})
+
+    login("flowgen-nats", "flowgen")
+    with pytest.raises(CommandFailed, match="needs the Secret flowgen-nats-shop in the namespace home"):
+        upgrade(["shop"])
+    login("flowgen-nats-shop", "flowgen")
+    with pytest.raises(CommandFailed, match="flowgen-nats and flowgen-nats-shop name the same user"):
+        upgrade(["shop"])
+    login("flowgen-nats-shop", "shop")
+    assert "not-for-logs" not in upgrade(["shop"]) + home.helm("get", "manifest", "flowgen")
+
+    emptied = upgrade([], "--dry-run=server")
+
+    assert "default: {" in emptied
+    assert "namespace-shop" not in emptied

@@ -17,6 +17,8 @@ from tools.processes import CommandFailed
 
 EVERYTHING = {
     "nats.enabled": True,
+    "nats.accounts": ["shop", "123"],
+    "networkPolicy.enabled": True,
     "podMonitor.enabled": True,
     "prometheusRule.enabled": True,
     "namespaces": ["shop", "123"],
@@ -48,6 +50,8 @@ def test_the_chart_lints_and_renders_the_same_each_time(values):
         ({"nats.enable": True}, "'enable' not allowed"),
         ({"nats.enabled": "yes"}, "/nats/enabled"),
         ({"namespaces": ["shop,billing"]}, "/namespaces/0"),
+        ({"nats.enabled": True, "nats.accounts": ["shop}"]}, "/nats/accounts/0"),
+        ({"networkPolicy.metricsFrom": [{"namespace": "monitoring"}]}, "'namespace' not allowed"),
         ({"operator.resync": "often"}, "/operator/resync"),
         ({"workerDefaults.hostNetwork": True}, "'hostNetwork' not allowed"),
         ({"appDefaults.retry.max_atempts": 3}, "'max_atempts' not allowed"),
@@ -106,6 +110,31 @@ def test_defaults_reach_the_operator_as_written_beside_the_charts_own(options):
     assert (worker["image"], worker["imagePullSecrets"]) == ("example.com/worker:2", [{"name": "registry"}])
     assert worker["env"] == [{"name": "NATS_URL", "value": url}, {"name": "NATS_CREDENTIALS", "value": login}, price]
     assert worker["volumes"][0]["secret"]["secretName"] == "login"
+
+
+def test_a_listed_namespace_gets_its_own_login_as_if_it_were_the_charts(options):
+    values = {"nats.enabled": True, "workerDefaults.env": [{"name": "REGION", "value": "eu"}]}
+    shared = options(values).defaults_for("shop")
+    own = options(values | {"cache.secret": "flowgen-nats-shop"}).defaults_for("shop")
+
+    found = options(values | {"nats.accounts": ["shop"]})
+
+    assert (found.defaults_for("shop"), found.defaults_for("billing")) == (own, shared)
+    assert own != shared
+
+
+def test_an_accounts_login_does_not_replace_one_that_the_defaults_name(options):
+    cache = {"url": "nats://other:4222", "credentials_path": "other/login.json"}
+
+    found = options({"nats.enabled": True, "nats.accounts": ["shop"], "appDefaults.cache": cache})
+
+    assert cache.items() <= found.defaults_for("shop").app["cache"].items()
+
+
+def test_values_that_are_reused_from_an_earlier_release_may_lack_the_later_sections():
+    earlier = {"nats.enabled": True, "networkPolicy": None, "nats.accounts": None, "nats.keepDefaultAccount": None}
+
+    assert rendered(earlier) == rendered({"nats.enabled": True})
 
 
 def test_a_server_without_a_login_needs_no_secret(options):

@@ -6,6 +6,9 @@ jetstream {
   # The default is a share of the node's memory, not of the pod's.
   max_memory_store: 256MB
 }
+{{- if include "flowgen.natsHasAccounts" . }}
+{{ include "flowgen.natsAccounts" . }}
+{{- else }}
 # The file that workers log in with. As an item of `users`, one that names no user stops the server instead of opening it.
 authorization {
   users: [
@@ -14,12 +17,19 @@ authorization {
     }
   ]
 }
+{{- end }}
 {{- with .Values.nats.config }}
 {{ . }}
 {{- end }}
 {{- end }}
 
+{{- if and .Values.nats.accounts (not .Values.nats.enabled) }}
+{{- fail "nats.accounts needs nats.enabled. On a server of your own, put each account's login into its namespace's cache.secret." }}
+{{- end }}
+
 {{- if .Values.nats.enabled }}
+{{- include "flowgen.checkLogins" . }}
+{{- $hasAccounts := include "flowgen.natsHasAccounts" . }}
 {{- $nats := .Values.nats -}}
 apiVersion: v1
 kind: ConfigMap
@@ -27,6 +37,9 @@ metadata:
   name: flowgen-nats
   namespace: {{ quote .Release.Namespace }}
   labels: {{- include "flowgen.labels" "flowgen-nats" | nindent 4 }}
+  {{- if $hasAccounts }}
+  annotations: {flowgen.io/accounts: "true"}
+  {{- end }}
 data:
   nats.conf: | {{- include "flowgen.natsConfig" . | nindent 4 }}
 ---
@@ -71,6 +84,22 @@ spec:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
       {{- include "flowgen.placement" (list . $nats) }}
+      {{- if and $hasAccounts $nats.persistence.enabled }}
+      initContainers:
+        - name: move-to-account
+          image: {{ quote $nats.image }}
+          imagePullPolicy: IfNotPresent
+          command: [sh, -c, {{ .Files.Get "files/move-to-account.sh" | replace "$" "$$" | toJson }}, sh]
+          args: [/etc/nats/nats.conf, /data/jetstream]
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- with $nats.resources }}
+          resources: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          securityContext: {{- include "flowgen.containerSecurity" . | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/nats, readOnly: true}
+            - {name: data, mountPath: /data}
+      {{- end }}
       containers:
         - name: nats
           image: {{ quote $nats.image }}
@@ -81,7 +110,12 @@ spec:
             - {name: monitor, containerPort: 8222, protocol: TCP}
           # Only this probe waits for the streams, which take a while to recover when they are large.
           startupProbe:
+            {{- if $hasAccounts }}
+            # Plain /healthz fails over the data of an account that is no longer listed.
+            httpGet: {path: "/healthz?js-server-only=true", port: monitor}
+            {{- else }}
             httpGet: {path: /healthz, port: monitor}
+            {{- end }}
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 900
@@ -109,6 +143,12 @@ spec:
                   name: {{ quote .Values.cache.secret }}
                   items:
                     - {key: login.json, path: login/login.json}
+              {{- range $nats.accounts }}
+              - secret:
+                  name: flowgen-nats-{{ . }}
+                  items:
+                    - {key: login.json, path: accounts/{{ . }}/login.json}
+              {{- end }}
   {{- if not $nats.persistence.enabled }}
         - {name: data, emptyDir: {}}
   {{- else }}

@@ -42,6 +42,10 @@ spec:
             - name: FLOWGEN_ROLLOUT_MAX_CONCURRENT
               value: {{ int . | quote }}
             {{- end }}
+            {{- with .Values.nats.accounts }}
+            - name: FLOWGEN_NATS_ACCOUNTS
+              value: {{ join "," . | quote }}
+            {{- end }}
             - name: FLOWGEN_RESYNC
               value: {{ quote $operator.resync }}
             - name: FLOWGEN_CHECK_TIMEOUT
