@@ -68,10 +68,10 @@ BUILDER = $(firstword $(foreach program,docker buildah,$(if $(shell command -v $
 image_name = $(REGISTRY)/flowgen-$(1):$(TAG)
 save_image = $(if $(findstring buildah,$(BUILDER)),push $(1) docker-archive:$(2):$(1),save --output $(2) $(1))
 
-.PHONY: image-operator image-worker
-image: image-operator image-worker
+.PHONY: image-operator image-worker image-worker-slim
+image: image-operator image-worker image-worker-slim
 
-image-operator image-worker: image-%:
+image-operator image-worker image-worker-slim: image-%:
 	$(if $(BUILDER),,$(error Building the images needs docker or buildah, and neither is on PATH))
 	$(BUILDER) build $(if $(findstring buildah,$(BUILDER)),--layers) --file deploy/Dockerfile --target $* \
 		--tag $(call image_name,$*) $(ARGS) .

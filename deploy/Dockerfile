@@ -1,6 +1,7 @@
 # From the root of the checkout:
 #   docker build -f deploy/Dockerfile --target operator -t flowgen-operator:dev .
 #   docker build -f deploy/Dockerfile --target worker -t flowgen-worker:dev .
+#   docker build -f deploy/Dockerfile --target worker-slim -t flowgen-worker-slim:dev .
 
 ARG PYTHON_IMAGE=python:3.11-slim-bookworm
 # Python with a C compiler, on a C library no newer than PYTHON_IMAGE's.
@@ -35,11 +36,19 @@ ENV VIRTUAL_ENV=/opt/flowgen UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 PYC_INVALIDATIO
 
 FROM installer AS operator-packages
 COPY locks/operator.txt /locks/
-RUN /opt/build/bin/uv pip install --require-hashes -r /locks/operator.txt
+# Half of the Kubernetes client is a copy for asyncio, which nothing here imports.
+RUN /opt/build/bin/uv pip install --require-hashes -r /locks/operator.txt \
+    && rm -r /opt/flowgen/lib/python3*/site-packages/kubernetes/aio
 
 FROM installer AS worker-packages
 COPY locks/worker.txt /locks/
 RUN /opt/build/bin/uv pip install --require-hashes -r /locks/worker.txt
+
+FROM installer AS worker-slim-packages
+COPY locks/worker-slim.txt /locks/
+# Without pyarrow's tests, its C++ headers, and Flight, which no task uses.
+RUN /opt/build/bin/uv pip install --require-hashes -r /locks/worker-slim.txt \
+    && cd /opt/flowgen/lib/python3*/site-packages/pyarrow && rm -r tests include *flight*
 
 # A layer of its own, so that a new release of ours does not push the dependencies again.
 FROM installer AS application
@@ -54,6 +63,11 @@ FROM runtime AS operator
 COPY --from=operator-packages /opt/flowgen /opt/flowgen
 COPY --from=application /opt/flowgen /opt/flowgen
 ENTRYPOINT ["flowgen-operator"]
+
+FROM runtime AS worker-slim
+COPY --from=worker-slim-packages /opt/flowgen /opt/flowgen
+COPY --from=application /opt/flowgen /opt/flowgen
+ENTRYPOINT ["flowgen"]
 
 FROM runtime AS worker
 COPY --from=worker-packages /opt/flowgen /opt/flowgen

@@ -21,7 +21,7 @@ def wanted() -> dict[str, list[str]]:
         for name, requirements in project["optional-dependencies"].items()
     }
     conformance = extras.pop("conformance")
-    operator = project["dependencies"] + extras.pop("operator")
+    operator = [each for each in project["dependencies"] if not each.startswith("pyarrow")] + extras.pop("operator")
     worker = project["dependencies"] + [requirement for extra in extras.values() for requirement in extra]
     build = [*pyproject["build-system"]["requires"], "uv"]
     return {
@@ -29,6 +29,7 @@ def wanted() -> dict[str, list[str]]:
         "build": build,
         "operator": operator,
         "worker": worker,
+        "worker-slim": project["dependencies"],
         "frames": pyproject["dependency-groups"]["frames"],
         "peers": pyproject["dependency-groups"]["peers"],
     }

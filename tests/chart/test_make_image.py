@@ -34,11 +34,12 @@ def test_buildah_gives_kind_the_images_that_the_chart_names(make_image):
         f"buildah push {image} docker-archive:ARCHIVE:{image}",
         "kind load image-archive --name test ARCHIVE",
     ]
-    assert commands[3:] == [command.replace("operator", "worker") for command in commands[:3]]
+    workers = ("worker", "worker-slim")
+    assert commands[3:] == [command.replace("operator", target) for target in workers for command in commands[:3]]
 
 
 def test_docker_is_preferred_and_pushes_to_the_registry(make_image):
-    assert make_image(["docker", "buildah"], "REGISTRY=example.com/data", "TAG=7", "PUSH=1")[2:] == [
+    assert make_image(["docker", "buildah"], "REGISTRY=example.com/data", "TAG=7", "PUSH=1")[2:4] == [
         "docker build --file deploy/Dockerfile --target worker --tag example.com/data/flowgen-worker:7 .",
         "docker push example.com/data/flowgen-worker:7",
     ]

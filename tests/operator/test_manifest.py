@@ -10,15 +10,10 @@ import yaml
 
 from flowgen.cli.manifest import manifest
 from flowgen.errors import PermanentError
-from flowgen.flows.documents import parse_documents, read_documents
+from flowgen.flows.documents import parse_documents
 from flowgen_operator.checks import check_spec
-from tests.operator.support import ROOT, SHOW, TICK, script
-
-EXAMPLES = [
-    path
-    for path in sorted((ROOT / "examples").rglob("*.yaml"))
-    if any(isinstance(document.value, dict) and "flow" in document.value for document in read_documents(path))
-]
+from tests.operator.support import SHOW, TICK, script
+from tests.support.example_flows import EXAMPLES
 
 
 @pytest.fixture

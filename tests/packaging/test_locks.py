@@ -34,6 +34,6 @@ def test_pins_have_hashes_and_name_no_index(lock):
     assert "://" not in (ROOT / f"locks/{lock}.txt").read_text()
 
 
-@pytest.mark.parametrize("lock", ["build", "operator", "worker"])
+@pytest.mark.parametrize("lock", ["build", "operator", "worker", "worker-slim"])
 def test_images_get_the_versions_that_are_tested(lock):
     assert pins(lock).keys() <= pins("dev").keys()

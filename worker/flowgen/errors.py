@@ -49,7 +49,7 @@ class TransientError(FlowgenError):
 def missing_extra(needed_by: str, extra: str, error: ImportError) -> PermanentError:
     return PermanentError(
         f"{needed_by} needs the '{extra}' extra ({error.name} is missing). "
-        f"In the Flowgen checkout, run: pip install '.[{extra}]'"
+        f"In a pod, use the full worker image. In the Flowgen checkout, run: pip install '.[{extra}]'"
     )
 
 

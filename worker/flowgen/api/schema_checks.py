@@ -1,5 +1,6 @@
 """Lints the fields that hold schemas."""
 
+import importlib.util
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,12 +13,22 @@ def check_schema(source: str | ResourceRef | None, checking: Checking, as_table:
     """Finds what is wrong with the Avro or Arrow schema in the field `schema`."""
     resource = source.resource if isinstance(source, ResourceRef) else None
     if (text := checking.text_of(source)) is not None:
-        from flowgen.events import schemas  # loads pyarrow, which only a flow with a schema should pay for
-
         try:
-            schemas.check(text, as_table)
+            _check(text, as_table)
         except PermanentError as error:
             yield Finding(str(error), ("schema",), resource=resource)
+
+
+def _check(text: str, as_table: bool) -> None:
+    from flowgen.events import avro_parsing
+
+    # The operator has no pyarrow. What is not checked here is checked when the worker starts.
+    if importlib.util.find_spec("pyarrow"):
+        from flowgen.events import schemas  # loads pyarrow, which only a flow with a schema should pay for
+
+        schemas.check(text, as_table)
+    elif avro_parsing.is_avro(text):
+        avro_parsing.parse_avro_schema(text)
 
 
 def check_json_schema(schema: dict[str, Any] | None, field: str) -> Iterator[Finding]:

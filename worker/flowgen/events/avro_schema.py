@@ -1,4 +1,4 @@
-"""Avro schemas: reading one, and translating to and from Arrow's types."""
+"""Translates Avro schemas to and from Arrow's types."""
 
 import functools
 import itertools
@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-import fastavro
 import pyarrow
 import pyarrow.types as kinds
 
-from flowgen.errors import PermanentError, describe
+from flowgen.errors import PermanentError
 from flowgen.events import arrow_infer, arrow_values, arrow_view, json_codec
+from flowgen.events.avro_parsing import AvroSchema as AvroSchema
+from flowgen.events.avro_parsing import parse_avro_schema as parse_avro_schema
 from flowgen.events.avro_view import ORIGINAL_NAME, TIMES, column_name
 
 _PRIMITIVES = {
@@ -27,39 +28,6 @@ _PRIMITIVES = {
 }
 _LAST_LATIN = "\u024f"
 _UNIT_NAMES = {"s": "millis", "ms": "millis", "us": "micros", "ns": "nanos"}
-
-
-class AvroSchema(NamedTuple):
-    root: Any  # as fastavro parsed it
-    named: dict[str, Any]
-
-    def resolve(self, node: Any) -> Any:
-        """A union as a list, and anything else as a dict with a `type`."""
-        if isinstance(node, str):
-            return self.named.get(node) or {"type": node}
-        return node
-
-
-@functools.lru_cache(maxsize=256)
-def parse_avro_schema(text: str) -> AvroSchema:
-    named: dict[str, Any] = {}
-    try:
-        document = json_codec.loads(text.removeprefix("\ufeff").encode())
-        if isinstance(document, dict) and "type" not in document:
-            raise PermanentError('expected {"type": "record", "name": "...", "fields": [...]}')
-        root = fastavro.parse_schema(document, named)
-    except fastavro.schema.UnknownType as error:
-        raise PermanentError(f"not a valid Avro schema: unknown type '{error.name}'") from None
-    except KeyError as error:
-        raise PermanentError(f"not a valid Avro schema: the key {error} is missing") from None
-    except Exception as error:  # fastavro trips over a malformed schema in many ways
-        raise PermanentError(f"not a valid Avro schema: {describe(error)}") from None
-    for name, node in named.items():
-        fields = node.get("fields", ())
-        for names in ([field["name"] for field in fields], list(map(column_name, fields))):
-            if not all(isinstance(field, str) for field in names) or len(set(names)) < len(names):
-                raise PermanentError(f"not a valid Avro schema: each field of '{name}' needs a name of its own")
-    return AvroSchema(root, named)
 
 
 def time_of(node: dict[str, Any]) -> tuple[str, str, str | None] | None:

@@ -5,18 +5,10 @@ import functools
 import pyarrow
 
 from flowgen.errors import PermanentError
-from flowgen.events import json_codec
 from flowgen.events.arrow_schema import parse_schema
-from flowgen.events.avro_schema import arrow_schema_of, parse_avro_schema
-
-
-@functools.lru_cache(maxsize=64)
-def is_avro(text: str) -> bool:
-    try:
-        document = json_codec.loads(text.removeprefix("\ufeff").encode())
-    except json_codec.InvalidJson as error:
-        raise PermanentError(f"`schema` is {error}") from None
-    return not isinstance(document, dict) or "type" in document
+from flowgen.events.avro_parsing import is_avro as is_avro
+from flowgen.events.avro_parsing import parse_avro_schema
+from flowgen.events.avro_schema import arrow_schema_of
 
 
 @functools.lru_cache(maxsize=64)

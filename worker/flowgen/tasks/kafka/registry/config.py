@@ -1,5 +1,6 @@
 """The `schema_registry` field of both tasks."""
 
+import importlib.util
 import re
 from collections.abc import Iterator
 from typing import Annotated, Literal
@@ -82,7 +83,9 @@ class Encoding(Settings):
             yield Finding("set subject or subject_naming, not both", (*place, "subject"))
         elif self.version is not None and self.subject_naming != "topic":
             yield Finding("a version has no record's name until it is fetched; set subject", (*place, "subject_naming"))
-        if (text := checking.text_of(self.own_schema)) is not None and not self.references:
+        text = checking.text_of(self.own_schema)
+        # The operator has no pyarrow, so there the schema is checked when the worker starts.
+        if text is not None and not self.references and importlib.util.find_spec("pyarrow"):
             from flowgen.tasks.kafka.registry import schemas  # loads pyarrow
 
             try:
