@@ -7,6 +7,8 @@ import pytest
 from e2e.cluster import restricted_pod
 from e2e.flow_status import apply_and_wait, flow, ready_condition
 from e2e.test_helm import post
+from tests.support.example_flows import example_requests
+from tests.support.plugins import example_plugin, example_plugin_folder  # noqa: F401
 from tools.processes import wait_for
 from tools.rig import images
 
@@ -61,6 +63,18 @@ def test_operator_image_is_small(cluster, namespace):
     has = {"kopf", "kubernetes"}
 
     assert inspect(namespace, cluster.images.operator, "flowgen_operator.running", has, {"pyarrow"}) < 250
+
+
+@pytest.mark.long
+def test_operator_image_checks_every_example(cluster, namespace, example_plugin):  # noqa: F811
+    namespace.apply(restricted_pod("checker", cluster.images.operator, command=["sleep", "300"]))
+    requests = [json.dumps(request) + "\n" for request in example_requests()]
+    namespace.kubectl("wait", "pod/checker", "--for=condition=Ready", "--timeout=120s")
+
+    checker = ("python3", "-m", "flowgen_operator.checks", "768")
+    _, *answers = namespace.kubectl("exec", "-i", "checker", "--", *checker, input="".join(requests)).splitlines()
+
+    assert [json.loads(answer)["errors"] for answer in answers] == [[]] * len(requests)
 
 
 @pytest.mark.long

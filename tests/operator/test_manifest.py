@@ -3,17 +3,44 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
 import yaml
+from packaging.utils import canonicalize_name
 
 from flowgen.cli.manifest import manifest
 from flowgen.errors import PermanentError
 from flowgen.flows.documents import parse_documents
-from flowgen_operator.checks import check_spec
 from tests.operator.support import SHOW, TICK, script
+from tests.packaging.test_locks import pins
 from tests.support.example_flows import EXAMPLES
+
+CHECKER = """
+import runpy, sys
+sys.modules.update(dict.fromkeys(name for name in sys.argv[2:] if name not in sys.modules))
+import flowgen_operator.running
+runpy.run_module("flowgen_operator.checks", run_name="__main__")
+"""
+
+
+@pytest.fixture(scope="module")
+def errors_in():
+    """Asks the operator's checker, which can import only the packages of the operator's image."""
+    present = {name for name, _ in pins("operator")} | {"flowgen-operator"}
+    owners = packages_distributions()
+    absent = [module for module, names in owners.items() if present.isdisjoint(map(canonicalize_name, names))]
+    assert "pyarrow" in absent
+    command = [sys.executable, "-c", CHECKER, "768", *absent]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as checker:
+        assert checker.stdout.readline() == "ready\n"
+
+        def ask(spec, resources):
+            print(json.dumps({"spec": spec, "resources": resources}), file=checker.stdin, flush=True)
+            return json.loads(checker.stdout.readline())["errors"]
+
+        yield ask
 
 
 @pytest.fixture
@@ -46,7 +73,7 @@ def request(name="send", **fields):
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_every_example_is_accepted(namespace, path, capsys, example_plugin):
+def test_every_example_is_accepted(namespace, path, capsys, example_plugin, errors_in):
     resources = path.with_name("resources") if path.with_name("resources").is_dir() else None
 
     assert manifest(path, resources) == 0
@@ -55,7 +82,16 @@ def test_every_example_is_accepted(namespace, path, capsys, example_plugin):
     spec = namespace.apply(*config_maps, body, dry_run=True)["spec"]
     prefixes = [source.get("prefix", "") for source in spec.get("resourcesFrom", [])]
     pairs = zip(prefixes, config_maps, strict=True)
-    assert check_spec(spec, {prefix + key: text for prefix, item in pairs for key, text in item["data"].items()}).needs
+    assert not errors_in(spec, {prefix + key: text for prefix, item in pairs for key, text in item["data"].items()})
+
+
+@pytest.mark.parametrize(("schema", "mistake"), [("{", "JSON"), ('"integer"', "unknown type 'integer'")])
+def test_the_operator_refuses_a_broken_schema_without_pyarrow(errors_in, schema, mistake):
+    shape = {"convert": {"name": "shape", "target_format": "arrow", "schema": schema}}
+
+    [error] = errors_in({"flow": {"tasks": [TICK, shape]}}, {})
+
+    assert mistake in error
 
 
 def test_loose_types_and_older_spellings_become_what_the_api_server_takes(convert, namespace):
