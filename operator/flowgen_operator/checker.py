@@ -26,17 +26,18 @@ class _Outcome(NamedTuple):
 class Checker:
     """The child serves one check at a time and is reused, since starting it costs far more than a check."""
 
-    def __init__(self, seconds: float, mebibytes: int, app_defaults: Body | None = None) -> None:
-        self._app_defaults = app_defaults
+    def __init__(self, seconds: float, mebibytes: int) -> None:
         self._seconds = seconds
         self._mebibytes = mebibytes
         self._child: asyncio.subprocess.Process | None = None
         self._turn = asyncio.Lock()
         self._outcomes: dict[Key, _Outcome] = {}
 
-    async def check(self, key: Key, spec: Body, resources: dict[str, str | None]) -> Verdict:
+    async def check(
+        self, key: Key, spec: Body, resources: dict[str, str | None], app_defaults: Body | None = None
+    ) -> Verdict:
         spec = {field: value for field, value in spec.items() if field not in ("replicas", "suspend")}
-        request = {"spec": spec, "resources": resources, "app_defaults": self._app_defaults}
+        request = {"spec": spec, "resources": resources, "app_defaults": app_defaults}
         fingerprint = digest(request)
         known = self._outcomes.get(key)
         if known is None or known.fingerprint != fingerprint or known.expires < time.monotonic():

@@ -18,6 +18,7 @@ from flowgen.flows.checking import CheckedFlow, check_flow
 from flowgen.flows.jobs import job_findings
 from flowgen.flows.replicas import replica_warnings
 from flowgen.flows.resource import FlowSpec
+from flowgen.flows.statefulness import keeps_state
 from flowgen.flows.validation import validate
 from flowgen.serving.config import HealthSettings
 from flowgen.store.resources import NotText
@@ -42,9 +43,10 @@ class Verdict(BaseModel):
     warnings: list[str]
     needs: Needs | None = None
     config: Body = {}
+    keeps_state: bool = False
 
 
-def _pod_config(app_defaults: Body, own: Body) -> Body:
+def pod_config(app_defaults: Body, own: Body) -> Body:
     config = merged(merged(_POD_CONFIG, app_defaults), own)
     default_cache, own_cache = app_defaults.get("cache", {}), own.get("cache", {})
     if own_cache.get("url", default_cache.get("url")) != default_cache.get("url"):
@@ -63,7 +65,7 @@ def check_spec(spec: Body, resources: dict[str, str | None], app_defaults: Body 
             raise NotText(key)
         return resources.get(key)
 
-    config = _pod_config(app_defaults or {}, spec.get("config", {}))
+    config = pod_config(app_defaults or {}, spec.get("config", {}))
     validated = validate(FlowSpec, spec | {"flow": {"tasks": [None]}, "config": config})
     app = validate(AppConfig, config).value
     flow = check_flow(spec["flow"], app or AppConfig(), read_resource, imports_plugins=False)
@@ -89,6 +91,7 @@ def check_spec(spec: Body, resources: dict[str, str | None], app_defaults: Body 
     verdict.warnings += _cache_warnings(flow, app)
     if not verdict.errors:
         verdict.needs, verdict.config = _needs(flow, app), config
+        verdict.keeps_state = keeps_state(flow)
         if spec.get("runAs") == "Job":
             verdict.needs = verdict.needs.model_copy(update={"job": _job_plan(flow, spec)})
     return verdict

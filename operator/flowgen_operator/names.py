@@ -12,6 +12,7 @@ Body = dict[str, Any]
 MANAGER = "flowgen-operator"
 FLOW_LABEL = f"{GROUP}/flow"
 REVISION_LABEL = f"{GROUP}/revision"
+DEFAULTS_ROLE = "defaults"
 REVISION_ROLE = "revision"
 STATE_ROLE = "state"
 STATUS_ROLE = "status"

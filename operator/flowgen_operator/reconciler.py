@@ -12,9 +12,11 @@ from flowgen_operator import autoscaling, events, pods, runs
 from flowgen_operator.api import Api, ApiError
 from flowgen_operator.builders.budgets import build_budget
 from flowgen_operator.builders.deployments import build_deployment
+from flowgen_operator.builders.records import record_name
 from flowgen_operator.builders.revisions import Revision, build_revision, stored_revision, stored_revisions
 from flowgen_operator.builders.services import address_of, build_service
 from flowgen_operator.checker import Checker
+from flowgen_operator.checks import Verdict
 from flowgen_operator.children import ensure, refuse_foreign
 from flowgen_operator.claims import Claims
 from flowgen_operator.conditions import Blocked, Reason
@@ -23,12 +25,24 @@ from flowgen_operator.inputs import Inputs
 from flowgen_operator.jobs import Jobs
 from flowgen_operator.leftovers import remove_rights
 from flowgen_operator.metrics import Metrics
-from flowgen_operator.names import REVISION_LABEL, REVISION_ROLE, STATUS_ROLE, Body, Key, key_of, owns, selector_text
-from flowgen_operator.resources import read_bundles, sources_of, texts_of
+from flowgen_operator.names import (
+    DEFAULTS_ROLE,
+    REVISION_LABEL,
+    REVISION_ROLE,
+    STATUS_ROLE,
+    Body,
+    Key,
+    key_of,
+    owns,
+    selector_text,
+)
+from flowgen_operator.resources import Bundle, read_bundles, sources_of, texts_of
 from flowgen_operator.rollbacks import explain_undone_edit
+from flowgen_operator.rollout import Rollout
 from flowgen_operator.state import State
 from flowgen_operator.status import Observed, build_status, revision_of, rolled_out
 from flowgen_operator.troubles import troubles_of
+from flowgen_operator.upgrade import Upgrade
 
 # Events are not watched, so a pod that is being set up is looked at again: soon at first, then ever more seldom.
 _SHORTEST_LOOK, _LONGEST_LOOK = 1.0, 30.0
@@ -40,7 +54,7 @@ class Reconciler:
         self,
         api: Api,
         checker: Checker,
-        worker_defaults: Body,
+        rollout: Rollout,
         metrics: Metrics,
         look_again: Callable[[Key, float], None],
         claims: Claims,
@@ -50,7 +64,7 @@ class Reconciler:
         self._metrics = metrics
         self._api = api
         self._checker = checker
-        self._worker_defaults = worker_defaults
+        self._rollout = rollout
         self._inputs = Inputs()
 
     def flows_that_read(self, config_map: Key) -> list[Key]:
@@ -78,13 +92,14 @@ class Reconciler:
             self._claims.inputs.forget(key)
             self._checker.forget(key)
             self._metrics.forget(key)
+            self._rollout.note(key)
             if flow is None and not await remove_rights(self._api, key):
                 self._look_again(key, _LONGEST_LOOK)
             return True
         self._metrics.show(key, flow["spec"], flow.get("status", {}))
         claim = Key(key.namespace, object_name(flow["spec"].get("stateId", str(key)), STATUS_PART))
         self._inputs.note(key, [*sources_of(flow), claim])
-        this = _Pass(self._api, self._checker, self._worker_defaults, self._metrics, flow, self._claims)
+        this = _Pass(self._api, self._checker, self._rollout, self._metrics, flow, self._claims)
         settled = await this.run()
         if this.next_looks:
             self._look_again(key, min(this.next_looks))
@@ -95,18 +110,20 @@ class _Pass:
     """One reconcile of one Flow."""
 
     def __init__(
-        self, api: Api, checker: Checker, worker_defaults: Body, metrics: Metrics, flow: Body, claims: Claims
+        self, api: Api, checker: Checker, rollout: Rollout, metrics: Metrics, flow: Body, claims: Claims
     ) -> None:
         self._claims = claims
         self._metrics = metrics
         self._api = api
         self._checker = checker
-        self._worker_defaults = worker_defaults
         self._flow = flow
         self._key = key_of(flow)
         self.next_looks: list[float] = []
         self._observed = Observed()
-        self._state = State(api, flow, worker_defaults)
+        self._upgrade = Upgrade(api, rollout, flow, self._observed)
+        self._record: Body | None = None
+        self._bundles: list[Bundle] | None = None
+        self._state = State(api, flow, self._worker_defaults)
         self._jobs = Jobs(api, flow, self._state)
         # Those whose state objects are in place.
         self._provided: list[Revision] = []
@@ -117,12 +134,17 @@ class _Pass:
         # Kept even when its Deployment is refused, or each retry would store and prune it again.
         self._latest: Revision | None = None
 
+    @property
+    def _worker_defaults(self) -> Body:
+        return self._upgrade.defaults.worker
+
     async def run(self) -> bool:
         observed = self._observed
         await self._read_children()
         self._flow["spec"] = autoscaling.scaled_spec(self._flow, observed.deployment)
         last_good = observed.target
         try:
+            await self._choose_defaults()
             await self._deploy(await self._store_revision())
         except Blocked as blocked:
             observed.blocked = blocked
@@ -135,6 +157,7 @@ class _Pass:
         except Blocked as blocked:
             observed.blocked = observed.blocked or blocked
         await self._diagnose()
+        await self._upgrade.judge(self._config_maps, await self._state.list_pods() if observed.jobs else [])
         await self._write_status()
         await self._prune()
         await self._state.tidy()
@@ -142,7 +165,7 @@ class _Pass:
 
     async def _read_children(self) -> None:
         flow, observed = self._flow, self._observed
-        selector = f"{selector_text(flow)},{ROLE_LABEL} in ({REVISION_ROLE},{STATUS_ROLE})"
+        selector = f"{selector_text(flow)},{ROLE_LABEL} in ({REVISION_ROLE},{STATUS_ROLE},{DEFAULTS_ROLE})"
         found, self._deployment, self._service, self._budget, _ = await asyncio.gather(
             self._api.find_cached("ConfigMap", self._key.namespace, selector),
             self._api.get("Deployment", self._key),
@@ -154,6 +177,7 @@ class _Pass:
         self._config_maps = {
             item["metadata"]["name"]: item for item in found if owns(flow, item) and item not in reports
         }
+        self._record = self._config_maps.pop(record_name(flow), None)
         self._state.note(reports)
         if self._deployment and owns(flow, self._deployment):
             observed.deployment = self._deployment
@@ -167,9 +191,23 @@ class _Pass:
     def _stored(self, revision_id: str | None) -> Revision | None:
         return stored_revision(self._flow, revision_id, self._config_maps)
 
+    async def _choose_defaults(self) -> None:
+        try:
+            await self._upgrade.choose(self._record, self._config_maps, self._check)
+        finally:
+            self._state.use(self._worker_defaults)
+
+    async def _read_bundles(self) -> list[Bundle]:
+        if self._bundles is None:
+            self._bundles = await read_bundles(self._api, self._flow)
+        return self._bundles
+
+    async def _check(self, app_defaults: Body) -> Verdict:
+        resources = texts_of(await self._read_bundles())
+        return await self._checker.check(self._key, self._flow["spec"], resources, app_defaults)
+
     async def _store_revision(self) -> Revision:
-        bundles = await read_bundles(self._api, self._flow)
-        verdict = await self._checker.check(self._key, self._flow["spec"], texts_of(bundles))
+        bundles, verdict = await self._read_bundles(), await self._check(self._upgrade.defaults.app)
         self._observed.warnings = verdict.warnings
         if verdict.needs is None:
             raise Blocked(Reason.INVALID_FLOW, "\n".join(verdict.errors))
@@ -304,7 +342,7 @@ class _Pass:
         for condition in status["conditions"]:
             if (condition["reason"], condition["message"]) not in said:
                 structlog.get_logger().info(condition["message"], flow=str(self._key), reason=condition["reason"])
-        for event in events.events_between(before, status):
+        for event in (*events.events_between(before, status), *self._upgrade.store_events(before, status)):
             await events.post(self._api, self._flow, event, now)
 
     async def _prune(self) -> None:

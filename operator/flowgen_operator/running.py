@@ -20,6 +20,7 @@ from flowgen_operator.metrics import Metrics
 from flowgen_operator.names import MANAGER, Key
 from flowgen_operator.options import Options
 from flowgen_operator.reconciler import Reconciler
+from flowgen_operator.rollout import Rollout
 from flowgen_operator.watching import Watcher
 from flowgen_operator.work_queue import WorkQueue
 
@@ -29,10 +30,10 @@ _LONGEST_RECONCILE = 600
 
 async def run(options: Options) -> None:
     api = Api()
-    checker = Checker(options.check_timeout, options.check_memory, options.app_defaults)
+    checker = Checker(options.check_timeout, options.check_memory)
     queue, metrics = WorkQueue(), Metrics()
     claims = Claims(api, options.namespaces)
-    reconciler = Reconciler(api, checker, options.worker_defaults, metrics, queue.add_later, claims)
+    reconciler = Reconciler(api, checker, Rollout(api, options, queue.add), metrics, queue.add_later, claims)
     watcher = Watcher(api, options.namespaces, queue, reconciler.flows_that_read, reconciler.known_flows)
     # A restarted container has the same name and process id, and so resumes without waiting.
     identity = f"{socket.gethostname()}_{os.getpid()}"

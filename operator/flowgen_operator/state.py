@@ -43,6 +43,9 @@ class State:
         self._granted: set[str] = set()
         self._pods: list[Body] | None = None
 
+    def use(self, worker_defaults: Body) -> None:
+        self._worker_defaults = worker_defaults
+
     async def read(self) -> None:
         selector = f"{selector_text(self._flow)},{ROLE_LABEL}={STATE_ROLE}"
         key = Key(self._namespace, builders.access_name(self._flow))

@@ -16,6 +16,10 @@ from flowgen_operator.troubles import Trouble
 
 _LONGEST_MESSAGE = 4000
 _MOST_WARNINGS = 20
+_NO_ROOM = (
+    "A new pod starts before an old one goes, and the namespace's quota has no room for it. Raise the quota, or set "
+    "spec.suspend to true and, once the pods are gone, back to false, which replaces them with a pause."
+)
 # Of several troubles, the first of these gives Degraded its reason: they say that messages are not being delivered.
 _GRAVEST = ("OOMKilled", "CannotConnect", "DeadLettering", "Failing", "Stalled")
 
@@ -32,6 +36,9 @@ class Observed:
     address: str | None = None
     blocked: Blocked | None = None
     warnings: list[str] = field(default_factory=list)
+    store: Body | None = None
+    next_store: Body | None = None
+    upgrade: Body | None = None
     reports: list[PodReport] = field(default_factory=list)
     troubles: list[Trouble] = field(default_factory=list)
     # The pods that are live or have a trouble, and whether there were too many to look into.
@@ -53,9 +60,16 @@ def rolled_out(deployment: Body) -> bool:
     return _is_current(deployment) and all(count == wanted for count in counts)
 
 
+def stuck_condition(deployment: Body) -> Body | None:
+    """The one that says that its pods cannot be created, or make no progress."""
+    conditions = deployment["status"].get("conditions", []) if _is_current(deployment) else []
+    stuck = (("ReplicaFailure", "True"), ("Progressing", "False"))
+    return next((item for item in conditions if (item["type"], item["status"]) in stuck), None)
+
+
 def build_status(flow: Body, observed: Observed, now: datetime) -> Body:
     generation = flow["metadata"]["generation"]
-    reason, message = _readiness(flow, observed)
+    reason, message = readiness(flow, observed)
     old = flow.get("status", {})
     before = {condition["type"]: condition for condition in old.get("conditions", [])}
     pods = observed.jobs.counts if observed.jobs else (observed.deployment or {}).get("status", {})
@@ -96,6 +110,9 @@ def build_status(flow: Body, observed: Observed, now: datetime) -> Body:
         "selector": selector_text(flow),
         "address": observed.address,
         "source": observed.target and ",".join(observed.target.record.needs.sources),
+        "store": observed.store,
+        "nextStore": observed.next_store,
+        "upgrade": observed.upgrade,
         "warnings": [_shortened(warning) for warning in observed.warnings[:_MOST_WARNINGS]] or None,
     }
     status = FlowStatus.model_validate(status).model_dump(by_alias=True, exclude_none=True)
@@ -136,7 +153,7 @@ def _account(troubles: list[Trouble], affected: int, observed: Observed) -> str:
     return f"{count} workers {'is' if affected == 1 else 'are'} affected.\n{lines}"
 
 
-def _readiness(flow: Body, observed: Observed) -> tuple[Reason, str]:
+def readiness(flow: Body, observed: Observed) -> tuple[Reason, str]:
     deployment = observed.deployment
     if observed.blocked:
         return observed.blocked.reason, str(observed.blocked)
@@ -157,9 +174,10 @@ def _readiness(flow: Body, observed: Observed) -> tuple[Reason, str]:
             return Reason.SCALED_TO_ZERO, "spec.replicas is 0."
         return Reason.AVAILABLE, f"{wanted} of {wanted} workers are ready."
     waits = _lines((pod, cause.message) for pod, cause in observed.causes)
-    for condition in status.get("conditions", []) if _is_current(deployment) else []:
-        if (condition["type"], condition["status"]) in (("ReplicaFailure", "True"), ("Progressing", "False")):
-            return Reason.ROLLOUT_FAILED, f"{condition.get('message', '')}\n{waits}".strip()
+    if condition := stuck_condition(deployment):
+        said = condition.get("message", "")
+        advice = _NO_ROOM if "exceeded quota" in said and status.get("replicas", 0) >= wanted else ""
+        return Reason.ROLLOUT_FAILED, "\n".join(filter(None, (said, advice, waits)))
     if is_resting:
         return Reason.SCALED_TO_ZERO, "No messages wait. A worker looks for more every spec.autoscaling.wakeInterval."
     goal = f"Waiting for revision {revision_of(deployment)} to have {wanted} ready and no others."

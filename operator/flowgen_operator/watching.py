@@ -11,7 +11,7 @@ from typing import Any
 import kopf
 import structlog
 
-from flowgen.flows.resource import GROUP, KIND, RESOURCES_ROLE, ROLE_LABEL, VERSION
+from flowgen.flows.resource import GROUP, KIND, RESOURCES_ROLE, ROLE_LABEL, STORE_ANNOTATION, VERSION
 from flowgen_operator.api import Api, ApiError
 from flowgen_operator.names import FLOW_LABEL, REVISION_ROLE, STATUS_ROLE, Body, Key, key_of
 from flowgen_operator.work_queue import WorkQueue
@@ -65,6 +65,8 @@ class Watcher:
         # By uid: the latest generation that the watch reported, and for how many resyncs it has been behind.
         self._reported: dict[str, int] = {}
         self._behind: dict[str, int] = {}
+        # By uid too. An annotation is no part of a generation.
+        self._store_annotations: dict[str, str] = {}
 
     @property
     def deaf(self) -> bool:
@@ -136,9 +138,13 @@ class Watcher:
         flow = event["object"]
         uid, generation = flow["metadata"]["uid"], flow["metadata"]["generation"]
         self._behind.pop(uid, None)
+        annotation = flow["metadata"].get("annotations", {}).get(STORE_ANNOTATION)
+        annotation_changed = self._store_annotations.pop(uid, None) != annotation
+        if annotation is not None and event["type"] != "DELETED":
+            self._store_annotations[uid] = annotation
         if event["type"] == "DELETED":
             self._reported.pop(uid, None)
-        elif event["type"] == "MODIFIED" and self._reported.get(uid) == generation:
+        elif event["type"] == "MODIFIED" and self._reported.get(uid) == generation and not annotation_changed:
             # Only the status or the metadata changed, most likely by our own write.
             return
         else:

@@ -15,8 +15,8 @@ from flowgen_operator.names import REVISION_LABEL, Body, child_metadata, labels,
 _FLOW_DIRECTORY = "/etc/flowgen/flow"
 _RESOURCES_DIRECTORY = "/etc/flowgen/resources"
 _WORKER_GROUP = 65532
-_CONTAINER_FIELDS = ("image", "imagePullPolicy", "resources", "envFrom")
-_POD_FIELDS = (
+CONTAINER_FIELDS = ("image", "imagePullPolicy", "resources", "envFrom")
+POD_FIELDS = (
     "imagePullSecrets",
     "nodeSelector",
     "affinity",
@@ -82,7 +82,7 @@ def _pod(flow: Body, revision: Revision, worker: Body, account: str) -> Body:
         # A fresh disk belongs to root.
         security |= {"fsGroup": _WORKER_GROUP, "fsGroupChangePolicy": "OnRootMismatch"}
     return {
-        **_picked(worker, _POD_FIELDS),
+        **_picked(worker, POD_FIELDS),
         "serviceAccountName": account,
         # Even if the account says otherwise: the worker needs the token for its state objects.
         "automountServiceAccountToken": True,
@@ -102,7 +102,7 @@ def _container(flow: Body, revision: Revision, worker: Body, mounts: list[Body])
     status = {"name": STATUS_VARIABLE, "value": object_name(identity_of(flow, revision), STATUS_PART)}
     return {
         "name": "worker",
-        **_picked(worker, _CONTAINER_FIELDS),
+        **_picked(worker, CONTAINER_FIELDS),
         "args": [
             *("run", f"{_FLOW_DIRECTORY}/{MANIFEST_FILE}"),
             *(("--resources", _RESOURCES_DIRECTORY) if revision.record.resources else ()),

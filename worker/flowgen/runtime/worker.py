@@ -27,7 +27,8 @@ from flowgen.runtime.flow_runner import FlowRunner
 from flowgen.runtime.reporting import reporting
 from flowgen.runtime.waiting import all_of, first_of
 from flowgen.store.backends import make_backend
-from flowgen.store.interface import FlowState, StateWithheld
+from flowgen.store.interface import Backend, FlowState, StateWithheld
+from flowgen.store.memory import MemoryBackend
 from flowgen.store.resources import BundledResources, DirectoryResources, NoResources, Resources
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class Worker:
         self._flows = flows
         self._resources: Resources = DirectoryResources(resources) if resources else NoResources()
         self._credentials = Credentials(credentials or Path(app.credentials.path or "."))
-        self.backend = make_backend(app.cache, self._credentials)
+        self.backend = self._backend()
         self._stored_resources = self._stored_files("resources")
         self._stored_flows = self._follow_stored_flows(new_loader)
         self._was_ready = False
@@ -205,11 +206,24 @@ class Worker:
 
     async def _guarded(self, flow: LoadedFlow, state: FlowState) -> FlowState:
         status, settings = os.environ.get(STATUS_VARIABLE), self.app.cache
-        if not (status and flow.incarnation and settings.enabled and settings.type in ("nats", "configmap")):
+        if not (status and flow.incarnation) or isinstance(self.backend, MemoryBackend):
             return state
         from flowgen.runtime.state_guard import StateGuard
 
         return await StateGuard(state, settings, flow.incarnation, status).admit()
+
+    def _backend(self) -> Backend:
+        """The operator gives all Flows one store, but cannot see whether a namespace has the Secret with its login."""
+        cache = self.app.cache
+        is_managed = STATUS_VARIABLE in os.environ and not self.app.flows.stored
+        if is_managed and cache.credentials_path and not self._credentials.resolve(cache.credentials_path).exists():
+            from flowgen.flows.statefulness import keeps_state
+
+            if cache.type == "nats" and not any(keeps_state(flow.checked) for flow in self._flows):
+                message = "The store's login is missing; the flow keeps no state, so it runs without the store"
+                structlog.get_logger().warning(message, path=cache.credentials_path)
+                return MemoryBackend()
+        return make_backend(cache, self._credentials)
 
     def _stored_files(self, section: str) -> "NatsFiles | None":
         if (settings := getattr(self.app, section).stored) is None:

@@ -1,0 +1,20 @@
+"""Whether a flow would notice if its store were swapped for an empty one."""
+
+from flowgen.flows.checking import CheckedFlow
+
+# The first two record what they have synced. What the code of the others does cannot be told for certain.
+_STATEFUL_TYPES = ("git_sync", "oci_sync", "python", "plugin")
+
+
+def keeps_state(flow: CheckedFlow) -> bool:
+    assert flow.settings is not None
+    return (
+        bool(flow.settings.require_leader_election)
+        or any(source.runs_once for source in flow.sources())
+        or any(
+            task.type.name in _STATEFUL_TYPES
+            or task.config.writes_cache(task.checking)
+            or getattr(task.config, "incremental", None) is not None
+            for task in flow.tasks
+        )
+    )
