@@ -11,9 +11,7 @@ from flowgen.api import TaskContext
 from flowgen.errors import TransientError
 from flowgen.tasks.nats.config import NatsSubscriberConfig
 from flowgen.tasks.nats.link import Link, Refused
-from flowgen.tasks.nats.owners import STREAM_NOT_FOUND
-from flowgen.tasks.nats.stream_settings import nanoseconds
-from flowgen.tasks.nats.streams import declared, stream_of
+from flowgen.tasks.nats.streams import STREAM_NOT_FOUND, nanoseconds, stream_of
 
 _CONSUMER_NOT_FOUND = 10014
 _NOT_UPDATED = "ConsumerNotUpdated"
@@ -39,7 +37,11 @@ class Consumer:
         self._config = config
         self._context = context
         self._link = link
-        self._declared = declared(link, context, config.stream, config.domain)
+        self._declared = None
+        if config.stream and config.stream.create_or_update:
+            from flowgen.tasks.nats.declared_stream import DeclaredStream
+
+            self._declared = DeclaredStream(link, context, config.stream, config.domain)
         self._has_pulled = False
         self._created_at = math.inf  # of the consumer that was last pulled from
 

@@ -12,6 +12,7 @@ from flowgen.clients.nats import explain
 from flowgen.errors import TransientError
 from flowgen.store.nats_format import token
 from flowgen.tasks.nats.link import SECONDS_TO_ANSWER, Link, Refused
+from flowgen.tasks.nats.streams import STREAM_NOT_FOUND
 
 BUCKET = "flowgen_stream_owners"
 _STREAM = f"KV_{BUCKET}"
@@ -19,7 +20,6 @@ _FORMAT_VERSION = 1
 
 # JetStream's error codes
 NAME_IN_USE = 10058
-STREAM_NOT_FOUND = 10059
 _NO_MESSAGE = 10037
 _WRONG_REVISION = (10071, 10164)
 

@@ -18,7 +18,7 @@ from flowgen.tasks.nats import wire
 from flowgen.tasks.nats.config import NatsPublisherConfig
 from flowgen.tasks.nats.link import Link, Message
 from flowgen.tasks.nats.message_ids import MessageIds
-from flowgen.tasks.nats.streams import DeclaredStream, declared, unheard, why_unheard
+from flowgen.tasks.nats.streams import unheard, why_unheard
 from flowgen.tasks.nats.subjects import check_header_value, check_subject, escape_in_subject
 
 # JetStream's error codes for a message or its headers being too large, and for an expectation that is not met.
@@ -43,7 +43,11 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
         self._ids = MessageIds(context)
         self._link = Link(context, config.domain, self._lost)
         self._domain = config.domain
-        self._declared = declared(self._link, context, config.stream, config.domain)
+        self._declared = None
+        if config.stream and config.stream.create_or_update:
+            from flowgen.tasks.nats.declared_stream import DeclaredStream
+
+            self._declared = DeclaredStream(self._link, context, config.stream, config.domain)
         self._inbox = b""
         self._sent = 0
         self._waiting: dict[bytes, _Publish] = {}  # by reply subject
@@ -230,12 +234,12 @@ class NatsPublisher(Processor[NatsPublisherConfig]):
 
     def _restore_stream_soon(self) -> None:
         if self._declared is not None and (self._restoring is None or self._restoring.done()):
-            self._restoring = asyncio.create_task(self._restore(self._declared))
+            self._restoring = asyncio.create_task(self._restore())
 
-    async def _restore(self, stream: DeclaredStream) -> None:
+    async def _restore(self) -> None:
         """The server may have come back empty, or someone may have deleted the stream."""
         try:
-            if await stream.create_if_missing(self._subjects_it_may_use()):
+            if (stream := self._declared) and await stream.create_if_missing(self._subjects_it_may_use()):
                 self.log.warning("The stream was gone, so it has been created again", stream=stream.name)
         except FlowgenError as error:
             self.context.log_failure("Cannot make sure of the stream", describe(error), logging.WARNING)

@@ -10,7 +10,7 @@ from flowgen.errors import TransientError
 from flowgen.tasks.nats.config import NatsSubscriberConfig
 from flowgen.tasks.nats.consumer import Consumer
 from flowgen.tasks.nats.link import Link
-from flowgen.tasks.nats.stream_settings import nanoseconds
+from flowgen.tasks.nats.streams import nanoseconds
 from flowgen.tasks.nats.wire import read_headers
 
 _SECONDS_OVERDUE = 2.0

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from flowgen.tasks.nats.config import Stream
+from flowgen.tasks.nats.streams import nanoseconds
 from flowgen.tasks.nats.subjects import covers
 
 Settings = dict[str, Any]
@@ -18,10 +19,6 @@ _SERVER_NAMES = {
 _LIMITS = ("max_age", "max_msgs", "max_msgs_per_subject", "max_bytes", "max_msg_size", "max_consumers")
 _DEFAULT_POLICIES = {"retention": "limits", "discard": "old", "discard_new_per_subject": False}
 _HARMLESS = ("subjects", "description", "allow_direct")
-
-
-def nanoseconds(seconds: float) -> int:
-    return round(seconds * 1000) * 1_000_000
 
 
 def stated(stream: Stream) -> Settings:

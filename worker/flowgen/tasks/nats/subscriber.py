@@ -14,7 +14,7 @@ from flowgen.tasks.nats.consumer import Consumer
 from flowgen.tasks.nats.gaps import Gaps
 from flowgen.tasks.nats.link import Link, Message
 from flowgen.tasks.nats.pulls import Pulls
-from flowgen.tasks.nats.stream_settings import nanoseconds
+from flowgen.tasks.nats.streams import nanoseconds
 from flowgen.tasks.nats.wire import Place
 
 _TICK = 0.05
