@@ -139,6 +139,16 @@ async def test_of_two_flows_that_start_at_once_one_is_the_owner_and_its_settings
         await broker.js.delete_key_value(BUCKET)
 
 
+@pytest.mark.parametrize("exists", [True, False])
+async def test_flows_that_add_subjects_at_once_keep_them_all(broker, exists):
+    if exists:
+        await broker.js.add_stream(name="ORDERS", subjects=["orders.a"])
+
+    await asyncio.gather(*(start(broker.url, name, f"orders.{name}") for name in "abcd"))
+
+    assert sorted((await settings(broker.js)).subjects) == [f"orders.{name}" for name in "abcd"]
+
+
 async def test_a_stream_that_is_gone_comes_back_with_its_owners_settings_until_the_record_is_deleted(broker):
     await start(broker.url, "shop/orders", max_messages=1000)
     await broker.js.delete_stream("ORDERS")
@@ -166,7 +176,7 @@ async def test_a_flow_that_cannot_create_the_stream_does_not_hold_its_name(broke
     "rights",
     [
         f'users: [{{user: a, password: b, permissions: {{publish: {{deny: ["$KV.{BUCKET}.>"]}}}}}}], jetstream: on',
-        f'users: [{{user: a, password: b, permissions: {{publish: {{deny: ["$JS.API.STREAM.*.*.KV_{BUCKET}"]}}}}}}]'
+        f'users: [{{user: a, password: b, permissions: {{publish: {{deny: ["$JS.API.STREAM.*.KV_{BUCKET}"]}}}}}}]'
         ", jetstream: on",
         "users: [{user: a, password: b}], jetstream: {max_streams: 1}",
     ],

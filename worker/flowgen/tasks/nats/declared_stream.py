@@ -1,6 +1,9 @@
 """Creates and updates the stream that a task declares, as far as its owner allows."""
 
+import asyncio
 import contextlib
+import random
+from time import monotonic
 
 from flowgen.api import TaskContext
 from flowgen.clients.nats import NOT_A_CLUSTER
@@ -13,6 +16,8 @@ from flowgen.tasks.nats.stream_settings import Settings
 from flowgen.tasks.nats.streams import STREAM_NOT_FOUND
 
 _TOO_MANY_STREAMS = 10027
+_SECONDS_TO_SETTLE = 0.1
+_SECONDS_TO_INSIST = 3.0
 _BUCKET_PREFIXES = ("KV_", "OBJ_")
 
 
@@ -45,10 +50,7 @@ class DeclaredStream:
         if changes.get("num_replicas", 1) > current["num_replicas"]:
             await _check_for_a_cluster(self._link, current | changes)
         if changes:
-            try:
-                current = (await self._link.ask(f"STREAM.UPDATE.{stream.name}", current | changes))["config"]
-            except Refused as refusal:
-                raise TransientError(f"cannot update the stream '{stream.name}': {refusal.description}") from None
+            current = await self._update(current | changes, stream.subjects)
         if ownership.owner == self._identity and ownership.settings != current:
             with contextlib.suppress(FlowgenError):  # the next start tries again
                 await self._record.write(self._identity, current, ownership.revision)
@@ -84,8 +86,10 @@ class DeclaredStream:
         try:
             return await self._send_create(settings)
         except Refused as refusal:
-            if refusal.err_code == NAME_IN_USE and (current := await self._current()):
-                return await self._add_subjects(current, subjects)
+            if refusal.err_code == NAME_IN_USE:
+                await asyncio.sleep(_SECONDS_TO_SETTLE)  # the server may still be creating it for another flow
+                if current := await self._current():
+                    return await self._add_subjects(current, subjects)
             if (ownership.owner, ownership.settings) == (self._identity, own):
                 with contextlib.suppress(FlowgenError):  # a flow that cannot create the stream must not hold its name
                     await self._record.delete(ownership.revision)
@@ -103,29 +107,43 @@ class DeclaredStream:
 
     async def _add_subjects(self, current: Settings, subjects: list[str]) -> Settings:
         held = current.get("subjects") or []
-        if (wanted := stream_settings.with_subjects(held, subjects)) != held:
-            current = (await self._link.ask(f"STREAM.UPDATE.{current['name']}", current | {"subjects": wanted}))[
-                "config"
-            ]
-        return current
+        wanted = stream_settings.with_subjects(held, subjects)
+        return current if wanted == held else await self._update(current | {"subjects": wanted}, subjects)
+
+    async def _update(self, settings: Settings, subjects: list[str]) -> Settings:
+        try:
+            await self._link.ask(f"STREAM.UPDATE.{self.name}", settings)
+        except Refused as refusal:
+            raise TransientError(f"cannot update the stream '{self.name}': {refusal.description}") from None
+        # An update replaces all settings, so that of a flow which starts at the same moment may undo this one.
+        await asyncio.sleep(_SECONDS_TO_SETTLE * random.uniform(1, 2))
+        return await self._add_subjects(await self._current() or settings, subjects)
 
     async def _claim(self, settings: Settings, may_adopt: bool) -> Ownership:
         """Who owns the stream afterwards. A flow runs on without the bucket, and then knows of no owner."""
-        self._trouble = ""
+        self._trouble, deadline = "", monotonic() + _SECONDS_TO_INSIST
+        while True:
+            try:
+                if ownership := await self._try_to_claim(settings, may_adopt):
+                    return ownership
+            except FlowgenError as error:
+                # A bucket that another flow is still creating does not answer yet.
+                if isinstance(error, PermanentError | Refused) or monotonic() > deadline:
+                    self._trouble = describe(error)
+                    return Ownership(None, {}, 0)
+                await asyncio.sleep(_SECONDS_TO_SETTLE)
+
+    async def _try_to_claim(self, settings: Settings, may_adopt: bool) -> Ownership | None:
+        found = await self._record.read()
         # Only at the start, or two flows that both say `take_over` would trade it at each reconnect.
         takes_over = self._stream.take_over and not self._has_applied
-        try:
-            while True:
-                found = await self._record.read()
-                if found.owner == self._identity or not (takes_over or (may_adopt and found.owner is None)):
-                    return found
-                if revision := await self._record.write(self._identity, settings, found.revision):
-                    if found.owner:
-                        self._log.warning("Took the stream over", stream=self.name, earlier_owner=found.owner)
-                    return Ownership(self._identity, settings, revision)
-        except FlowgenError as error:
-            self._trouble = describe(error)
-            return Ownership(None, {}, 0)
+        if found.owner == self._identity or not (takes_over or (may_adopt and found.owner is None)):
+            return found
+        if not (revision := await self._record.write(self._identity, settings, found.revision)):
+            return None
+        if found.owner:
+            self._log.warning("Took the stream over", stream=self.name, earlier_owner=found.owner)
+        return Ownership(self._identity, settings, revision)
 
     def _without_harm(self, changes: Settings, current: Settings, owner: str | None) -> Settings:
         harmful = {

@@ -9,7 +9,7 @@ import nats.errors
 import orjson
 
 from flowgen.clients.nats import explain
-from flowgen.errors import TransientError
+from flowgen.errors import PermanentError
 from flowgen.store.nats_format import token
 from flowgen.tasks.nats.link import SECONDS_TO_ANSWER, Link, Refused
 from flowgen.tasks.nats.streams import STREAM_NOT_FOUND
@@ -43,6 +43,10 @@ class OwnerRecord:
 
     async def read(self) -> Ownership:
         try:
+            # NATS 2.9 crashes when it is asked for a message of a stream that another client is still creating.
+            if not (await self._api("INFO", None))["state"]["messages"]:
+                self._has_bucket = True
+                return Ownership(None, {}, 0)
             message = (await self._api("MSG.GET", {"last_by_subj": self._key}))["message"]
         except Refused as refusal:
             if refusal.err_code not in (_NO_MESSAGE, STREAM_NOT_FOUND):
@@ -56,7 +60,7 @@ class OwnerRecord:
             record = orjson.loads(base64.b64decode(message["data"]))
             if record["version"] == _FORMAT_VERSION:
                 return Ownership(str(record["owner"]), dict(record["settings"]), message["seq"])
-        raise TransientError("the record is not in format 1: a later release or another program wrote it")
+        raise PermanentError("the record is not in format 1: a later release or another program wrote it")
 
     async def write(self, owner: str, settings: dict[str, Any], revision: int) -> int | None:
         """Returns the new revision, or None if the record is no longer at `revision`."""
@@ -106,7 +110,7 @@ class OwnerRecord:
             if not asking.done():
                 await self._link.flush()
                 if client.last_error is not earlier_error and BUCKET in str(client.last_error):
-                    raise TransientError(f"this login may not publish to {subject}")
+                    raise PermanentError(f"this login may not publish to {subject}")
             answer: dict[str, Any] = orjson.loads((await asking).data)
         except nats.errors.Error as error:
             raise explain(error) from None
