@@ -41,7 +41,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     # Those modules uninstall the release that all others use.
-    items.sort(key=lambda item: item.path.name in ("test_helm.py", "test_readme.py"))
+    items.sort(key=lambda item: item.path.name in ("test_helm.py", "test_readme.py", "test_upgrades.py"))
     # Building the images is no part of the first test's time.
     for item in items:
         item.add_marker(pytest.mark.timeout(300, func_only=True))

@@ -24,6 +24,7 @@ async def stop(request):
 
 async def wait_for_stop(request):
     await stopped.wait()
+    stopped.clear()
     return web.json_response({})
 
 

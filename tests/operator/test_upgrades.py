@@ -24,6 +24,7 @@ from tests.operator.support import (
 from tests.support.servers import wait_for
 
 STORE = "flowgen.io/store"
+YEARLY = {"generate": {"name": "tick", "cron": "0 0 1 7 *"}}
 
 
 def chart(secret=None, image="worker:1"):
@@ -101,11 +102,13 @@ def phases(statuses):
 
 def settled(statuses):
     reasons = {status["reason"] for status in statuses.values()}
-    return not any(phases(statuses)) and reasons <= {"Available", "Suspended"}
+    return not any(phases(statuses)) and reasons <= {"Available", "Suspended", "Scheduled"}
 
 
 def templates(namespace):
-    return {item["metadata"]["name"]: item["spec"]["template"] for item in namespace.all("deployments")}
+    specs = {item["metadata"]["name"]: item["spec"] for item in namespace.all("deployments")}
+    specs |= {item["metadata"]["name"]: item["spec"]["jobTemplate"]["spec"] for item in namespace.all("cronjobs")}
+    return {name: spec["template"] for name, spec in specs.items()}
 
 
 def running(namespace, image):
@@ -123,21 +126,21 @@ def test_a_wrong_tag_halts_the_rollout_through_a_restart_until_it_is_corrected(n
     first = chart("login")
     first.app["retry"] = {"max_attempts": 3}
     with operator_with(first):
-        namespace.apply(*busy, flow(name="idle", suspend=True))
+        namespace.apply(*busy, flow(name="idle", suspend=True), flow(YEARLY, SHOW, name="yearly", runAs="Job"))
         until(namespace, settled)
     before = templates(namespace)
     # As the earlier release left them.
-    for name in before:
+    for name in before.keys() - {"yearly"}:
         namespace.delete("configmaps", f"{name}-flowgen-defaults")
 
     def is_halted(statuses):
         told = [status for status in statuses.values() if "is halted" in status.get("upgrade", {}).get("message", "")]
-        return phases(statuses) == ["Failed"] * 2 + ["Waiting"] * 3 and len(told) == 3
+        return phases(statuses) == ["Failed"] * 2 + ["Waiting"] * 4 and len(told) == 4
 
     with operator_with(chart("login", "worker:wrong"), at_a_time=2):
         until(namespace, is_halted)
     touched, halted = running(namespace, "worker:wrong"), templates(namespace)
-    assert len(touched) == 2 and "idle" not in touched
+    assert len(touched) == 2 and touched < set("abcd")
     assert all(halted[name] == before[name] for name in before.keys() - touched)
 
     with operator_with(chart("login", "worker:wrong"), at_a_time=2):
@@ -154,9 +157,10 @@ def test_a_wrong_tag_halts_the_rollout_through_a_restart_until_it_is_corrected(n
             return settled(statuses) and running(namespace, "worker:2") == before.keys()
 
         until(namespace, is_done)
-        counts(namespace, {"Upgraded": 4, "RolloutHalted": 2, "Upgrading": 7})
+        counts(namespace, {"Upgraded": 4, "RolloutHalted": 2, "Upgrading": 8})
 
 
+@pytest.mark.long
 def test_a_flow_that_was_broken_halts_nothing_and_one_without_quota_is_told_what_to_do(namespace, operator_with):
     with operator_with(chart()):
         namespace.apply(flow(name="a-broken", worker={"image": "own:wrong"}), flow())
