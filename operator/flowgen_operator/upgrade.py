@@ -61,13 +61,18 @@ class Upgrade:
             keeps_state=self._record.keeps_state or keeps_state,
             annotation_is_spent=self._record.annotation_is_spent and self._is_annotated(),
         )
+        unchanged = self._record
         await self._move_if_told(check)
         self._keeps_store = self._would_lose_state() and self._may_have_run()
         wanted = stores.with_store_of(self._present, self.defaults) if self._keeps_store else self._present
         if wanted != self.defaults:
             self._take_or_wait(wanted)
-        # First, so that an operator that dies now does not give this turn away, or undo a move.
-        await self._save()
+        try:
+            # First, so that an operator that dies now does not give this turn away, or undo a move.
+            await self._save()
+        except Blocked:
+            self._record, self._events = unchanged, []
+            raise
         await self._post()
 
     async def judge(self, config_maps: Mapping[str, Body], job_pods: list[Body]) -> None:

@@ -14,6 +14,7 @@ from tests.operator.support import (
     SHOW,
     TICK,
     Operator,
+    config_map,
     counts,
     flow,
     ready_condition,
@@ -176,6 +177,20 @@ def test_a_flow_that_was_broken_halts_nothing_and_one_without_quota_is_told_what
         namespace.apply(flow(suspend=True))
         until(namespace, lambda all: phases(all) == ["", ""])
     assert all(template["metadata"]["labels"]["new"] == "yes" for template in templates(namespace).values())
+
+
+@pytest.mark.long
+def test_a_flow_whose_record_cannot_be_written_runs_on_as_it_is(namespace, operator_with):
+    with operator_with(chart()):
+        namespace.run(flow())
+    before = templates(namespace)
+    namespace.delete("configmaps", "orders-flowgen-defaults")
+    namespace.apply(config_map("orders-flowgen-defaults", {}, labelled=False))
+    with operator_with(chart(image="worker:2")):
+        namespace.wait_for("NameTaken")
+        assert templates(namespace) == before
+        namespace.delete("configmaps", "orders-flowgen-defaults")
+        until(namespace, lambda all: settled(all) and running(namespace, "worker:2"))
 
 
 def test_a_flow_with_state_keeps_its_store_until_it_is_told_to_move(cluster, namespace, operator_with, tmp_path):
