@@ -38,7 +38,8 @@ def definition_of(kind, spec_schema):
 
 
 def test_it_fits_the_annotation_of_a_plain_apply_with_room_to_spare():
-    assert len(json.dumps(crd())) < 262_144 * 0.75
+    # kubectl writes it with no spaces.
+    assert len(json.dumps(crd(), separators=(",", ":"))) < 262_144 * 0.75
 
 
 def with_task_types(count):
