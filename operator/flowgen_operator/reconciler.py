@@ -195,7 +195,7 @@ class _Pass:
         try:
             await self._upgrade.choose(self._record, self._config_maps, self._check)
         finally:
-            self._state.use(self._worker_defaults)
+            self._state.use(self._worker_defaults, self._upgrade.moves_to_config_maps)
 
     async def _read_bundles(self) -> list[Bundle]:
         if self._bundles is None:

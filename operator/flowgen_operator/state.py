@@ -36,6 +36,7 @@ class State:
         self._api = api
         self._flow = flow
         self._worker_defaults = worker_defaults
+        self._moves_to_config_maps = False
         self._namespace = key_of(flow).namespace
         self._config_maps: dict[str, Body] = {}
         self._access: dict[str, Body | None] = {}
@@ -43,8 +44,10 @@ class State:
         self._granted: set[str] = set()
         self._pods: list[Body] | None = None
 
-    def use(self, worker_defaults: Body) -> None:
+    def use(self, worker_defaults: Body, moves_to_config_maps: bool) -> None:
+        """A copy of the state needs its destination before any revision uses that."""
         self._worker_defaults = worker_defaults
+        self._moves_to_config_maps = moves_to_config_maps
 
     async def read(self) -> None:
         selector = f"{selector_text(self._flow)},{ROLE_LABEL}={STATE_ROLE}"
@@ -65,7 +68,7 @@ class State:
         identity = identity_of(self._flow, revision)
         await self._provide(identity, STATUS_PART)
         self._claimed.add(object_name(identity, STATUS_PART))
-        for part in _stores_of(revision):
+        for part in self._stores_of(revision):
             await self._provide(identity, part)
 
     def status_object(self, revision: Revision) -> Body:
@@ -79,7 +82,7 @@ class State:
         names = {
             object_name(identity_of(flow, revision), part)
             for revision in revisions
-            for part in (STATUS_PART, *_stores_of(revision))
+            for part in (STATUS_PART, *self._stores_of(revision))
         }
         for kind in ("Role", "RoleBinding"):
             refuse_foreign(flow, kind, self._access[kind])
@@ -109,6 +112,9 @@ class State:
                 for part in PARTS:
                     if name == object_name(identity := notes.get(IDENTITY_ANNOTATION, ""), part):
                         await self._take_up(item, self._wanted(identity, part))
+
+    def _stores_of(self, revision: Revision) -> tuple[str, ...]:
+        return PARTS if revision.record.needs.config_map_store or self._moves_to_config_maps else ()
 
     def _wanted(self, identity: str, part: str) -> Body:
         role = self._access["Role"]
@@ -192,10 +198,6 @@ class State:
         if self._pods is None:
             self._pods = await self._api.find_cached("Pod", self._namespace, selector_text(self._flow))
         return self._pods
-
-
-def _stores_of(revision: Revision) -> tuple[str, ...]:
-    return PARTS if revision.record.needs.config_map_store else ()
 
 
 def _flow_owners(body: Body) -> list[Body]:

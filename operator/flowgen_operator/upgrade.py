@@ -47,6 +47,11 @@ class Upgrade:
     def defaults(self) -> Defaults:
         return self._record.defaults
 
+    @property
+    def moves_to_config_maps(self) -> bool:
+        next_cache = stores.cache_of(self._present, self._own_cache)
+        return self._keeps_store and stores.place_of(next_cache)["type"] == "configmap"
+
     async def choose(self, live: Body | None, config_maps: Mapping[str, Body], check: Check) -> None:
         """`live` is the record's ConfigMap, and `config_maps` are those of the revisions."""
         await self._rollout.load()

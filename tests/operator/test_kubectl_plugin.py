@@ -75,6 +75,7 @@ def test_a_refusal_is_one_line_with_the_cause(plugin, arguments, message):
     assert message in line
 
 
+@pytest.mark.long
 def test_a_missing_right_is_named(cluster, shop, plugin):
     shop.kubectl("create", "serviceaccount", "reader")
     shop.kubectl("create", "role", "reader", "--verb=get,list", "--resource=flows,pods,deployments")
@@ -110,6 +111,7 @@ def test_a_temporary_pod_is_admitted_is_no_worker_and_goes_when_interrupted(shop
     assert shop.kubectl("get", "jobs", "-o", "name") == ""
 
 
+@pytest.mark.long
 def test_a_temporary_pod_that_does_not_start_is_removed(shop, plugin):
     refused = plugin("replay", "paused", "nats:dead", "--pod-timeout=1")
 
