@@ -16,8 +16,8 @@ ON_CONFIG_MAPS = {"cache": {"type": "configmap"}}
 
 
 def stored(namespace, name, part):
-    entries = namespace.get("configmap", object_name(f"{namespace.namespace}/{name}", part))["data"]["entries"]
-    return {entry["key"]: entry["text"] for entry in map(json.loads, entries.splitlines())}
+    data = namespace.get("configmap", object_name(f"{namespace.namespace}/{name}", part)).get("data", {})
+    return {entry["key"]: entry["text"] for entry in map(json.loads, data.get("entries", "").splitlines())}
 
 
 def message_once(namespace, name, reason):
@@ -57,9 +57,10 @@ def test_a_flow_that_is_deleted_under_load_answers_what_it_accepted_and_saves_it
     wait_for(lambda: not rights(), "the rights to go", 60, 0.5)
     answered = [number for number, outcome in enumerate(outcomes) if outcome == 200]
     received = shop.received()
-    print(before, len(answered), {str(outcome)[:60] for outcome in outcomes})
     assert len(answered) > before + 10
-    assert {outcome for outcome in outcomes if outcome != 200 and "Connect" not in str(outcome)} == set()
+    # Once the worker stops, it turns new requests away. The four callers may learn of that in any order.
+    assert set(outcomes[: len(answered) - 4]) == {200}
+    assert {outcome for outcome in outcomes if outcome not in (200, 503) and "onnect" not in str(outcome)} == set()
     assert sorted(line["n"] for line in received if "n" in line) == answered
     assert stored(namespace, "hook", "cache").keys() == {f"n.{number}" for number in answered}
     cursor = json.loads(stored(namespace, "hook", "cursors")["tick"])
@@ -99,7 +100,7 @@ def test_another_team_can_neither_shrink_a_stream_nor_take_an_identity(cluster, 
 def test_a_backfill_whose_state_is_lost_runs_again_only_when_told(namespace, shop):
     tasks = [{"generate": {"name": "once", "count": 1, "interval": "10ms"}}, {"http_request": TO_SHOP}]
     apply_and_wait(namespace, flow("backfill", tasks, config=ON_CONFIG_MAPS))
-    wait_for(lambda: '"count":1' in stored(namespace, "backfill", "cursors")["once"], "the backfill")
+    wait_for(lambda: '"count":1' in stored(namespace, "backfill", "cursors").get("once", ""), "the backfill")
 
     namespace.kubectl("delete", "configmaps", "--selector=flowgen.io/flow=backfill,flowgen.io/role=state")
     namespace.kubectl("delete", "pods", "--selector=flowgen.io/flow=backfill")
