@@ -25,7 +25,7 @@ def configmap_store(control_plane, identity, folder):
         *config_maps,
     ]
     for item in objects:
-        del item["metadata"]["ownerReferences"]  # there is no such Flow
+        item["metadata"].pop("ownerReferences", None)  # there is no such Flow
     control_plane.clients.apply(*objects)
     return {"cache": {"type": "configmap"}}, pod_environment(control_plane, "default", account, folder)
 
