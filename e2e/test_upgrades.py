@@ -12,7 +12,7 @@ from e2e.test_helm import HOOK, OF_THE_OPERATOR, post
 from tools.chart import CHART
 from tools.processes import wait_for
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(1200, func_only=True)]
+pytestmark = pytest.mark.long
 
 COUNT = {"script": {"name": "count", "code": 'ctx.cache.increment("calls")'}}
 TO_SHOP = {"name": "send", "method": "POST", "endpoint": "http://shop:8000/lines", "payload": {"from_event": True}}
@@ -69,6 +69,7 @@ def until_settled(namespace, image, holds=lambda statuses: True):
     return wait_for(look, f"every Flow to be ready on {image}", 240, 1)
 
 
+@pytest.mark.timeout(1200, func_only=True)
 def test_a_wrong_tag_touches_two_of_ten_flows_and_its_correction_reaches_all(cluster, operator, namespace, shop):
     names = {f"flow-{number}" for number in range(10)}
     wrong, corrected = "localhost/flowgen-worker:wrong", "localhost/flowgen-worker:corrected"
@@ -139,6 +140,7 @@ def volume(operator, tmp_path_factory):
     operator.kubectl("delete", "--ignore-not-found", "--wait=false", "pvc/data-flowgen-nats-0", "pv/upgrades")
 
 
+@pytest.mark.timeout(1200, func_only=True)
 def test_upgrades_from_the_last_release_lose_nothing_and_repeat_no_backfill(
     cluster, operator, namespace, shop, nats, volume, tmp_path
 ):
