@@ -26,6 +26,7 @@ from flowgen_operator.names import (
     owns,
     selector_text,
 )
+from flowgen_operator.runs import is_stopped
 
 # On a status object: digests of the places on which its Flow holds the identity.
 _PLACES_ANNOTATION = f"{GROUP}/places"
@@ -90,8 +91,8 @@ class Claims:
     async def _places_held_by(self, rival: Body, theirs: Body, flow: Body) -> set[str]:
         if (held := _held(theirs)) is not None:
             return held
-        # It has yet to be reconciled, as after an upgrade from a release with no claims. The older Flow goes first.
-        if _seniority(flow) < _seniority(rival):
+        # It has yet to be reconciled, as after an upgrade from a release with no claims.
+        if precedence(flow) < precedence(rival):
             return set()
         selector = f"{selector_text(rival)},{ROLE_LABEL}={REVISION_ROLE}"
         found = await self._api.find("ConfigMap", key_of(rival).namespace, selector)
@@ -152,5 +153,6 @@ def _named(flows: Iterable[Body]) -> dict[str, str]:
     return {flow["metadata"]["uid"]: str(key_of(flow)) for flow in flows}
 
 
-def _seniority(flow: Body) -> tuple[str, Key]:
-    return flow["metadata"]["creationTimestamp"], key_of(flow)
+def precedence(flow: Body) -> tuple[bool, str, Key]:
+    """The older Flow goes first, unless it was stopped, as when it has made way for its successor."""
+    return is_stopped(flow), flow["metadata"]["creationTimestamp"], key_of(flow)

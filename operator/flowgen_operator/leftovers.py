@@ -8,6 +8,7 @@ import asyncio
 import structlog
 
 from flowgen_operator.api import Api
+from flowgen_operator.builders.jobs import cron_job_name
 from flowgen_operator.builders.state import access_name
 from flowgen_operator.names import ACCESS_KINDS, Key, is_labelled_for, selector_text
 from flowgen_operator.pods import has_ended
@@ -22,8 +23,10 @@ async def remove_rights(api: Api, gone: Key) -> bool:
     if not rights:
         return True
     # One that `--cascade=orphan` has left can still start pods.
-    deployment = await api.get("Deployment", gone)
-    if deployment and is_labelled_for(flow, deployment):
+    starters = await asyncio.gather(
+        api.get("Deployment", gone), api.get("CronJob", gone._replace(name=cron_job_name(flow)))
+    )
+    if any(body and is_labelled_for(flow, body) for body in starters):
         return False
     if not all(map(has_ended, await api.find_cached("Pod", gone.namespace, selector_text(flow)))):
         return False

@@ -48,10 +48,10 @@ def moves_tasks(spec: Body, before: Defaults, after: Defaults) -> bool:
     text = json.dumps([spec["flow"], spec.get("config", {})])
     own = {item["name"] for item in spec.get("worker", {}).get("env", [])}
     later = _login_variables(after)
-    return any(
-        f"env.{name}" in text and name not in own and later.get(name) != variable
-        for name, variable in _login_variables(before).items()
-    )
+    changed = {name: variable for name, variable in _login_variables(before).items() if later.get(name) != variable}
+    # The login's file goes with its variable, also for a task that spells out the path.
+    file = changed.get("NATS_CREDENTIALS", {}).get("value")
+    return bool(file and file in text) or any(f"env.{name}" in text for name in changed.keys() - own)
 
 
 def with_store_of(base: Defaults, donor: Defaults) -> Defaults:

@@ -85,7 +85,10 @@ class Upgrade:
         reason, _ = readiness(self._flow, self._observed)
         turn, deployment = self._record.turn, self._observed.deployment
         runs = bool(deployment and deployment["spec"]["replicas"] and rolled_out(deployment))
-        if turn and runs and reason in HEALTHY:
+        if self._observed.jobs or reason == Reason.STATE_IN_USE:
+            # A Job may have no pod for long, and a quarrel over an identity says nothing about the defaults.
+            turn = None
+        elif turn and runs and reason in HEALTHY:
             turn = None
             self._events.append(Event("Normal", "Upgraded", f"Its workers are ready on {_NEWS}."))
         elif turn and reason not in HEALTHY and (not turn.was_ready or self._is_about_new_pods()):

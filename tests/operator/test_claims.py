@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+import socket
 
 import pytest
 
@@ -12,7 +13,7 @@ from flowgen.flows.resource import HAD_STATE_ANNOTATION, RIVALS_ANNOTATION, STAT
 from flowgen.runtime.worker import Worker
 from flowgen.store.configmap_format import PARTS
 from flowgen.store.interface import StateWithheld
-from flowgen_operator.claims import places_of
+from flowgen_operator.claims import places_of, precedence
 from tests.operator.support import HOOK, SHOW, TICK, Namespace, flow, ready_condition, write
 from tests.operator.test_state import state
 from tests.support.configmap_store import pod_environment
@@ -164,6 +165,27 @@ class TestInACluster:
         await run_backfill(worker)
         assert HAD_STATE_ANNOTATION in notes(namespace)
 
+    async def test_on_nats_only_a_store_that_may_have_lost_state_needs_the_api_server(
+        self, namespace, tmp_path, start_worker, monkeypatch
+    ):
+        async def cut_off(*tasks, **cache):
+            namespace.apply(flow(*tasks, config={"cache": nats(server.url)}))
+            namespace.wait_for("Progressing")
+            worker = await start_worker(namespace, **cache)
+            monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(closed.getsockname()[1]))
+            return worker
+
+        with NatsServer(tmp_path / "nats") as server, socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            await (stateless := await cut_off(HOOK, SHOW)).ready()
+            await stateless.stop()
+            unsure = await cut_off(BACKFILL, SHOW)
+            assert [problem.reason for problem in await eventually(unsure.worker.problems)] == ["StoreUnavailable"]
+            await unsure.stop()
+            await run_backfill(await start_worker(namespace))
+            await (resumed := await cut_off(BACKFILL, SHOW)).ready()
+            await resumed.stop()
+
     async def test_only_state_that_was_there_is_missed_on_nats(self, namespace, tmp_path, start_worker):
         def wipe():
             server.kill()
@@ -201,6 +223,18 @@ class TestInACluster:
             await worker.stop()
             await store_of(moved := await start_worker(namespace, system={"db_name": "another"}))
             await moved.stop()
+
+
+@pytest.mark.parametrize("stopped", [{"suspend": True}, {"replicas": 0}])
+def test_an_upgrade_does_not_stop_a_flow_for_an_older_one_that_is_stopped(stopped):
+    def created(year, **spec):
+        return {
+            "metadata": {"namespace": "a", "name": "a", "creationTimestamp": f"{year}-01-01T00:00:00Z"},
+            "spec": spec,
+        }
+
+    oldest, older, newer = created(2020, **stopped), created(2021), created(2022)
+    assert sorted([oldest, newer, older], key=precedence) == [older, newer, oldest]
 
 
 def annotate(namespace, identity, annotations):

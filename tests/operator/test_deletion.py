@@ -77,6 +77,21 @@ class TestWithAnOperator:
         wait_for(lambda: not rights(namespace) and not state(namespace, "cursors"), "the rights and the state to go")
         assert namespace.get("flows") is None
 
+    def test_an_orphaned_cron_job_keeps_its_rights_until_it_is_deleted(self, namespace):
+        yearly = {"generate": {"name": "tick", "cron": "0 0 1 7 *"}}
+        namespace.apply(flow(yearly, SHOW, runAs="Job"), flow(name="later", suspend=True))
+        namespace.wait_for("Scheduled")
+        namespace.wait_for("Suspended", "later")
+
+        namespace.request("DELETE", namespace.path("flows", "orders"), {"propagationPolicy": "Orphan"})
+
+        wait_for(lambda: namespace.get("flows") is None, "the Flow to go")
+        namespace.delete("flows", "later")
+        wait_for(lambda: not namespace.get("rolebindings", "later-flowgen-worker"), "a later deletion to be handled")
+        assert len(rights(namespace)) == 3
+        namespace.delete("cronjobs")
+        wait_for(lambda: not rights(namespace), "the rights to go")
+
     def test_a_flow_that_is_created_again_meanwhile_shares_the_rights_and_keeps_them(self, namespace):
         namespace.run(flow(TICK, SHOW))
         account, cursors = rights(namespace)[0]["metadata"]["uid"], state(namespace, "cursors")["metadata"]["name"]

@@ -8,7 +8,7 @@ import pytest
 
 from flowgen_operator.checks import check_spec
 from flowgen_operator.defaults import Defaults
-from flowgen_operator.stores import place_of, with_store_of
+from flowgen_operator.stores import moves_tasks, place_of, with_store_of
 from tests.operator.support import (
     HOOK,
     SHOW,
@@ -180,6 +180,26 @@ def test_a_flow_that_was_broken_halts_nothing_and_one_without_quota_is_told_what
 
 
 @pytest.mark.long
+def test_a_flow_that_halted_the_rollout_and_becomes_a_job_lets_it_go_on(namespace, operator_with):
+    with operator_with(chart()):
+        namespace.run(flow(YEARLY, SHOW))
+    with operator_with(chart(image="worker:wrong")):
+        until(namespace, lambda all: phases(all) == ["Failed"])
+        namespace.apply(flow(YEARLY, SHOW, runAs="Job"))
+        until(namespace, settled)
+
+
+@pytest.mark.long
+def test_two_flows_with_one_identity_do_not_halt_the_rollout(namespace, operator_with):
+    with operator_with(chart()):
+        namespace.apply(flow(name="first"), flow())
+        until(namespace, settled)
+    namespace.apply(flow(stateId=f"{namespace.name}/first"))
+    with operator_with(chart(image="worker:2")):
+        until(namespace, lambda all: all["orders"]["reason"] == "StateInUse" and phases(all) == ["", ""])
+
+
+@pytest.mark.long
 def test_a_flow_whose_record_cannot_be_written_runs_on_as_it_is(namespace, operator_with):
     with operator_with(chart()):
         namespace.run(flow())
@@ -270,6 +290,13 @@ def test_which_flows_have_state(tasks, keeps_state):
 def test_a_kept_store_brings_its_login_and_nothing_else():
     assert with_store_of(chart("new", "worker:2"), chart("old")) == chart("old", "worker:2")
     assert with_store_of(chart(image="worker:2"), chart("old")) == chart("old", "worker:2")
+
+
+@pytest.mark.parametrize(("folder", "moves"), [("old", True), ("old-too", False)])
+def test_a_flow_that_spells_out_the_path_of_the_login_keeps_it(folder, moves):
+    path = f"/etc/flowgen/secrets/{folder}/login.json"
+    spec = flow(HOOK, {"nats_jetstream_publisher": {"name": "out", "subject": "a", "credentials_path": path}})["spec"]
+    assert moves_tasks(spec, chart("old"), chart("new")) == moves
 
 
 def test_a_login_in_the_url_stays_out_of_the_status():

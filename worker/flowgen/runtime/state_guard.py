@@ -14,8 +14,10 @@ import orjson
 import structlog
 
 from flowgen.clients.kubernetes import Kubernetes
-from flowgen.errors import FlowgenError, describe
+from flowgen.errors import FlowgenError, TransientError, describe
+from flowgen.flows.checking import CheckedFlow
 from flowgen.flows.resource import HAD_STATE_ANNOTATION, RIVALS_ANNOTATION
+from flowgen.flows.statefulness import keeps_state
 from flowgen.store.config import CacheSettings
 from flowgen.store.interface import Change, Entry, FlowState, StateWithheld, Store
 
@@ -35,11 +37,19 @@ class StateGuard:
         self._is_remembered = False
         self._next_try = 0.0
 
-    async def admit(self) -> FlowState:
+    async def admit(self, flow: CheckedFlow) -> FlowState:
         """The stores for the flow to use. Raises `StateWithheld` while it must wait."""
         state = self._state
         # In this order: the operator names a rival before any worker of that rival can leave its mark.
-        mark, metadata = await state.leases.get(_MARK), await self._metadata()
+        mark = await state.leases.get(_MARK)
+        try:
+            metadata = await self._metadata()
+        except TransientError as error:
+            # State in NATS needs no Kubernetes API, which may be down, or closed to the pod by a network policy.
+            if not (self._is_shared and await self._is_beyond_doubt(flow, mark)):
+                raise
+            structlog.get_logger().warning("Starting without the check for lost state", error=describe(error))
+            return state
         notes = metadata.get("annotations", {})
         self._is_remembered = notes.get(HAD_STATE_ANNOTATION) == self._place
         if rival := orjson.loads(notes.get(RIVALS_ANNOTATION, "{}")).get(_uid_in(mark)):
@@ -53,7 +63,7 @@ class StateGuard:
             raise self._lost(metadata)
         needs_a_mark = (self._is_shared or self._is_remembered) and _uid_in(mark) != self._uid
         if needs_a_mark and not await state.leases.compare_and_set(_MARK, self._mark(), mark and mark.revision):
-            return await self.admit()
+            return await self.admit(flow)
         if has_cursors:
             await self.remember()
         return FlowState(_Noted(state.cache, self), _NotedCursors(state.cursors, self), state.leases)
@@ -78,6 +88,12 @@ class StateGuard:
         if metadata.get("annotations", {}).get(HAD_STATE_ANNOTATION) == self._place:
             raise self._lost(metadata)
         self._is_remembered = False
+
+    async def _is_beyond_doubt(self, flow: CheckedFlow, mark: Entry | None) -> bool:
+        """Whether the store alone shows that it is no other Flow's, and has lost nothing that the flow needs."""
+        if mark:
+            return _uid_in(mark) == self._uid
+        return not keeps_state(flow) or await self._has_cursors() or bool(await self._state.cache.list())
 
     async def _has_cursors(self) -> bool:
         return any(map(_is_state, await self._state.cursors.list()))

@@ -210,7 +210,7 @@ class Worker:
             return state
         from flowgen.runtime.state_guard import StateGuard
 
-        return await StateGuard(state, settings, flow.incarnation, status).admit()
+        return await StateGuard(state, settings, flow.incarnation, status).admit(flow.checked)
 
     def _backend(self) -> Backend:
         """The operator gives all Flows one store, but cannot see whether a namespace has the Secret with its login."""
