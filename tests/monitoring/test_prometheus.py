@@ -77,6 +77,7 @@ def prometheus(control_plane, namespace, operator, tmp_path_factory):
         namespace.apply(flow(name="suspended", suspend=True), flow(name="at-zero", replicas=0))
         namespace.apply(flow(HOOK, script("let = ;"), name="suspended-and-invalid", suspend=True))
         namespace.apply(flow(HOOK, script("let = ;"), name="at-zero-and-invalid", replicas=0))
+        namespace.apply(flow({"generate": {"name": "tick", "cron": "0 3 29 2 *"}}, SHOW, name="leap", runAs="Job"))
         operator_pod = chart["Deployment", "flowgen-operator"]["spec"]["template"]
         targets = {
             operator.port: target_labels(chart["PodMonitor", "flowgen-operator"], "home", "operator", operator_pod),
@@ -118,7 +119,7 @@ def test_the_failing_flow_and_the_one_with_no_pod_raise_alerts_and_the_stopped_o
     }
     verdict = 'flowgen:flow_condition{flow="invoices", reason="DeadLettering"} == 1'
     wait_for(lambda: prometheus.query(verdict), "the operator to report the same trouble as the worker")
-    wait_for(lambda: len(prometheus.query('flowgen:flow_condition{condition="Ready"}')) == 6, "all Flows' conditions")
+    wait_for(lambda: len(prometheus.query('flowgen:flow_condition{condition="Ready"}')) == 7, "all Flows' conditions")
     wait_for(lambda: expected <= descriptions(prometheus).keys(), "the alerts")
     wait_for(lambda: not prometheus.query('ALERTS{flow=~"suspended.*|at-zero.*"}'), "no alert to be even pending")
 
@@ -136,7 +137,8 @@ def test_every_rule_runs_and_reads_only_metrics_that_are_exported(prometheus):
     }
 
     assert {rule["health"] for rule in group["rules"]} == {"ok"}
-    assert [name for name in names if not prometheus.query(name)] == []
+    for name in names:
+        wait_for(lambda: prometheus.query(name), name, timeout=15)  # noqa: B023
 
 
 @pytest.mark.parametrize("target", TARGETS)
