@@ -1,4 +1,4 @@
-"""`kubectl flowgen` on real pods, by a user who has only the rights that the manual lists."""
+"""Every command of `kubectl flowgen` on real pods, by a user who has only the rights that the manual lists."""
 
 import json
 import os
@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 
 from e2e.flow_status import apply_and_wait, flow, wait_until_ready
+from e2e.installation import RELEASE
 from e2e.port_forward import GET
 from tests.support.kubectl_plugin import plugin_path
+from tools.chart import CHART
 from tools.control_plane import KUBERNETES
 from tools.processes import Process, run, wait_for
 from tools.programs import find
@@ -80,6 +82,12 @@ def letter(name, data):
     return json.dumps(fields | {"format": "json", "data": data}) + "\n"
 
 
+def suspend(namespace, name, value=True):
+    namespace.kubectl("patch", "flow", name, "--type=merge", "-p", json.dumps({"spec": {"suspend": value}}))
+    if value:
+        namespace.kubectl("wait", "pods", "-l", f"flowgen.io/flow={name}", "--for=delete", "--timeout=60s")
+
+
 def wait_until_tidy(namespace):
     wait_for(lambda: not namespace.get("jobs,pods", "-l", "flowgen.io/command-for")["items"], "its pod to go")
 
@@ -130,3 +138,55 @@ def test_a_replay_stops_with_the_plugin_and_its_pod_goes_even_after_a_kill(opera
 
     assert len(namespace.get("jobs,pods", "-l", "flowgen.io/command-for")["items"]) == 2
     wait_for(lambda: not namespace.get("jobs,pods", "-l", "flowgen.io/command-for")["items"], "it to go", 150, 2)
+
+
+def test_the_documented_move_of_a_store(operator, namespace, shop, user):
+    def set_store(kind):
+        operator.helm("upgrade", RELEASE, CHART, "--reuse-values", f"--set=appDefaults.cache.type={kind}", "--wait")
+
+    def wait_until(field, kind):
+        namespace.kubectl(
+            "wait", "flow/orders", f"--for=jsonpath={{.status.{field}.cache.type}}={kind}", "--timeout=90s"
+        )
+
+    def move_to(kind):
+        namespace.kubectl("annotate", "flow", "orders", "flowgen.io/store=current")
+        suspend(namespace, "orders", False)
+        wait_until("store", kind)
+        wait_until_ready(namespace, "orders")
+        namespace.kubectl("annotate", "flow", "orders", "flowgen.io/store-")
+
+    def count():
+        """The counter that one more request is given."""
+        shop.wait_until_reachable("http://orders:3000/")
+        assert shop.post("http://orders:3000/", [{}]) == [200]
+        return shop.received()[-1]["n"]
+
+    backfill = {"generate": {"name": "tick", "count": 1}}
+    hook = {"http_endpoint": {"name": "hook", "endpoint": "/", "method": "POST"}}
+    both = {"script": COUNT["script"] | {"depends_on": ["tick", "hook"]}}
+    apply_and_wait(namespace, flow("orders", [backfill, hook, both, SEND]))
+    wait_for(shop.received, "the backfill")
+    assert count() == 2
+
+    try:
+        set_store("configmap")
+        wait_until("nextStore", "configmap")
+        assert re.search(r"Next store: +configmap", user("status", "orders"))
+        assert "suspend the Flow first" in user("state", "copy", "orders", code=1)
+        suspend(namespace, "orders")
+        assert "Cursors: 1. Cache entries: 1. Written now: 2." in user("state", "copy", "orders")
+        move_to("configmap")
+        # Lost state would repeat the backfill, and count from 1.
+        assert count() == 3
+    finally:
+        set_store("nats")
+
+    wait_until("nextStore", "nats")
+    suspend(namespace, "orders")
+    assert "other state of this flow: cache key 'calls'" in user("state", "copy", "orders", code=1)
+    assert "Cursors: 1. Cache entries: 1." in user("state", "copy", "orders", "--overwrite")
+    move_to("nats")
+    assert count() == 4
+    assert [line["n"] for line in shop.received()] == [1, 2, 3, 4]
+    wait_until_tidy(namespace)
