@@ -15,6 +15,7 @@ _SECTIONS = {
     "Events": ("events.event", "events.payloads", "events.templates"),
     "The context": ("api.context", "api.cache", "api.threads"),
     "Sources": ("api.inlet", "api.replies", "api.callers"),
+    "Runs": ("api.runs",),
     "Checks for lint": ("api.ordering", "api.schema_checks"),
 }
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
