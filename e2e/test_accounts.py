@@ -45,7 +45,7 @@ def test_a_namespace_gets_an_account_and_its_flows_keep_their_state(operator, na
     namespace.apply(flow("earlier", [*keys("put"), COUNT]), flow("lister", keys("list")))
     for name in ("earlier", "lister"):
         wait_until_ready(namespace, name)
-    assert [post(namespace, "earlier", {"n": 1}) for _ in range(2)] == [1, 2]
+    assert [post(namespace, "earlier", {"content": "1"}) for _ in range(2)] == [1, 2]
 
     login = json.dumps({"user": "team", "password": nats.password[::-1]})
     secret = nats.secret | {"metadata": {"name": f"flowgen-nats-{namespace.namespace}"}}
@@ -57,7 +57,7 @@ def test_a_namespace_gets_an_account_and_its_flows_keep_their_state(operator, na
     apply_and_wait(namespace, flow("later", keys("list")))
     assert "private" not in json.dumps(post(namespace, "later", {}))
     assert "private" in json.dumps(post(namespace, "lister", {}))
-    assert post(namespace, "earlier", {"n": 1}) == 3
+    assert post(namespace, "earlier", {"content": "1"}) == 3
     shown = operator.kubectl("get", "configmaps", "-o", "yaml") + operator.kubectl("logs", "flowgen-nats-0")
     assert nats.password not in shown
     assert nats.password[::-1] not in shown
@@ -74,4 +74,4 @@ def test_a_namespace_gets_an_account_and_its_flows_keep_their_state(operator, na
     assert closed == {"nats": {8222}, "operator": set()}
 
     upgrade(operator, nats={"accounts": []})
-    assert post(namespace, "earlier", {"n": 1}) == 4
+    assert post(namespace, "earlier", {"content": "1"}) == 4
