@@ -25,12 +25,12 @@ def tasks(schedule, path="lines"):
         {"generate": {"name": "tick", **schedule}},
         {"script": {"name": "number", "code": NUMBER_THE_RUN}},
         {"http_request": {"name": "send", **post}},
-        {"http_request": {"name": "linger", "endpoint": "http://shop:8000/stop", "method": "GET", "timeout": "5m"}},
+        {"http_request": {"name": "linger", "endpoint": "http://shop:8000/gate", "method": "GET", "timeout": "5m"}},
     ]
 
 
 def open_the_gate(shop):
-    shop.post("http://127.0.0.1:8000/stop", [{}])
+    shop.post("http://127.0.0.1:8000/gate", [{}])
 
 
 def until(condition, what):

@@ -6,6 +6,7 @@ from aiohttp import web
 
 lines = []
 stopped = asyncio.Event()  # ends a steady load
+gate = asyncio.Event()  # once opened, it stays open
 
 
 async def keep(request):
@@ -28,7 +29,18 @@ async def wait_for_stop(request):
     return web.json_response({})
 
 
+async def open_gate(request):
+    gate.set()
+    return web.json_response({})
+
+
+async def pass_gate(request):
+    await gate.wait()
+    return web.json_response({})
+
+
 app = web.Application()
+app.add_routes([web.post("/gate", open_gate), web.get("/gate", pass_gate)])
 app.add_routes(
     [web.post("/lines", keep), web.get("/lines", show), web.post("/stop", stop), web.get("/stop", wait_for_stop)]
 )
