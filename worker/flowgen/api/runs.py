@@ -15,6 +15,10 @@ from flowgen.events.payloads import Json, Payload
 RecordData: TypeAlias = bytes | Json
 
 
+def as_payload(data: RecordData) -> Payload:
+    return Json(text=data) if isinstance(data, bytes) else data
+
+
 class Arrivals(NamedTuple):
     """Messages that a source has received together. They must all fit into the room that it has."""
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from flowgen.api.config import RedeliveringConfig
 from flowgen.api.inlet import Acknowledger
 from flowgen.api.replies import Replies
-from flowgen.api.runs import Arrivals
+from flowgen.api.runs import Arrivals, as_payload
 from flowgen.delivery.dead_letter_format import Message, Verdict
 from flowgen.delivery.dead_letters import DeadLetters
 from flowgen.delivery.failure_counts import FailureCounts, Record
 from flowgen.delivery.runs import QueueRun
 from flowgen.engine.entrance import SHORTEST_RUN, Entrance, MessageAck, size_of
 from flowgen.events.event import Failure
-from flowgen.events.payloads import Json, Payload
+from flowgen.events.payloads import Payload
 
 if TYPE_CHECKING:
     from flowgen.engine.runs.feeder import RunFeeder
@@ -25,8 +25,7 @@ Key = TypeVar("Key", bound=Hashable)
 def one_by_one(arrivals: Arrivals) -> Iterator[tuple[int, tuple[Any, ...]]]:
     """Each index, with the arguments that `submit` takes after a key."""
     for index, data in enumerate(arrivals.data):
-        payload = Json(text=data) if isinstance(data, bytes) else data
-        yield index, (payload, *arrivals.envelope_of(index), arrivals.sizes[index])
+        yield index, (as_payload(data), *arrivals.envelope_of(index), arrivals.sizes[index])
 
 
 class Redelivery(Generic[Key]):

@@ -6,11 +6,11 @@ from time import perf_counter, time_ns
 from typing import Any, NamedTuple, Protocol
 
 from flowgen.api.context import IdempotencyKey
-from flowgen.api.runs import Arrivals, RecordData
+from flowgen.api.runs import Arrivals, RecordData, as_payload
 from flowgen.engine.entrance import Entrance, MessageAck
 from flowgen.events.event import Event, Origin
 from flowgen.events.ids import uuid7
-from flowgen.events.payloads import Json, Payload
+from flowgen.events.payloads import Payload
 
 # Records are named by their index in their `Arrivals`.
 Numbers = Sequence[int]
@@ -230,8 +230,4 @@ class Records:
         return [self.event(index) for index in range(len(self.data))]
 
     def payloads(self) -> list[Payload]:
-        return [Json(text=data) if isinstance(data, bytes) else data for data in self.data]
-
-
-def as_payload(data: RecordData) -> Payload:
-    return Json(text=data) if isinstance(data, bytes) else data
+        return list(map(as_payload, self.data))
