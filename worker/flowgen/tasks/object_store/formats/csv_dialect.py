@@ -64,11 +64,30 @@ class Dialect:
         """Where the first cell starts that goes on after its closing quote. Parsers drop such a cell's quotes."""
         if not self.quote or self.quote not in text:
             return None
-        if pyarrow.compute.match_substring_regex(pyarrow.scalar(text.encode()), self._in_order).as_py():
+        content = text.encode()
+        if not self.escape and self._quotes_take_turns(content):
+            return None
+        if pyarrow.compute.match_substring_regex(pyarrow.scalar(content), self._in_order).as_py():
             return None
         good = self._good_cells.match(text)
         assert good
         return good.end()
+
+    def _quotes_take_turns(self, content: bytes) -> bool:
+        """Whether they open and close cells in turn, as in most files. This takes half the time of the pattern.
+
+        A doubled quote counts as one that closes and one that opens.
+        """
+        quote, edges = self.quote.encode(), f"{self.delimiter}{self.quote}\r\n".encode()
+        codes = pyarrow.Array.from_buffers(pyarrow.uint8(), len(content), [None, pyarrow.py_buffer(content)])
+        is_quote = pyarrow.compute.equal(codes, pyarrow.scalar(ord(quote), pyarrow.uint8()))
+        before = (b"\n" if content.startswith(quote) else b"") + _as_bytes(codes[:-1].filter(is_quote[1:]))
+        after = _as_bytes(codes[1:].filter(is_quote[:-1]))
+        return not (before[::2] + after[1::2]).translate(None, edges)
+
+
+def _as_bytes(codes: pyarrow.Array) -> bytes:
+    return bytes(codes.buffers()[1][: len(codes)])
 
 
 def count_lines(text: str) -> int:

@@ -20,7 +20,6 @@ _DECIMAL_DIGITS = 38
 _NUMBER = r"^-?((0|[1-9]\d*)(\.\d+|(\.\d+[eE][-+]?|[eE][-+])\d{1,3})?|\.\d+)$"
 _MAYBE_THOUSANDS = r"^\s*-?[1-9]\d{0,2}([.,]\d{3})?\s*$"
 _NO_TEXT = pyarrow.scalar(None, pyarrow.string())
-_BOOLEANS = pyarrow.array(["true", "false"])
 
 
 class _Numbers(NamedTuple):
@@ -180,11 +179,10 @@ def _exact_floats(numbers: _Numbers) -> pyarrow.Array | None:
 
 
 def _booleans(cells: pyarrow.Array) -> pyarrow.Array | None:
-    if _characters(cells).translate(None, b"truefalsTRUEFALS \t"):
+    others = _characters(cells).translate(None, b"truefalsTRUEFALS")
+    if others.translate(None, b" \t"):  # such as 0 and 1, which pyarrow would take too
         return None
-    words = compute.ascii_lower(_trimmed(cells))
-    known = compute.sum(compute.is_in(words, _BOOLEANS)).as_py()
-    return compute.equal(words, "true") if known == len(words) - words.null_count else None
+    return _cast(_trimmed(cells) if others else cells, pyarrow.bool_())
 
 
 def _characters(cells: pyarrow.Array) -> bytes:
