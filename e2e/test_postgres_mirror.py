@@ -14,7 +14,7 @@ from tests.support.postgres import Database, PostgresServer
 from tools.processes import wait_for
 from tools.rig.isolation import NODE_ADDRESS, POD_RANGE
 
-pytestmark = pytest.mark.usefixtures("operator")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("operator")]
 
 
 class ServerBesideTheRig(PostgresServer):

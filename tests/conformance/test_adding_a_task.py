@@ -23,15 +23,14 @@ def test_every_block_is_a_file_that_imports_only_the_api_and_the_suites():
     assert re.findall(r"^class (Test\w+)", FILES["test_tables.py"], re.MULTILINE) == list(SUITES)
 
 
+# A source's suite takes most of a minute, and tests/plugins runs one outside the checkout too.
 @pytest.mark.timeout(600)
-@pytest.mark.larger
-@pytest.mark.parametrize("name", SUITES)
-def test_its_tasks_pass_the_whole_suite_outside_the_checkout(name, tmp_path, pytestconfig):
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.long if SUITES[name] is SourceConformance else ()) for name in SUITES]
+)
+def test_its_tasks_pass_the_whole_suite_outside_the_checkout(name, tmp_path):
     [file] = re.findall(r"^pytest (\S+)$", PAGE, re.MULTILINE)
-    folder = save_in(tmp_path)
-    if not pytestconfig.getoption("long"):
-        (folder / file).write_text(f"{FILES[file]}\n{name}.messages = 4000\n")
-    outcomes = pytest_in(folder, f"{file}::{name}")
+    outcomes = pytest_in(save_in(tmp_path), f"{file}::{name}")
     assert outcomes == {f"{name}::{case}": None for case in dir(SUITES[name]) if case.startswith("test_")}
 
 
