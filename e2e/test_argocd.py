@@ -13,10 +13,11 @@ import pytest
 import yaml
 
 from e2e.argocd import argocd_running
-from e2e.flow_status import table_row, warnings
+from e2e.flow_status import flow, ready_condition, table_row, warnings
 from e2e.installation import CRD, restricted_namespace
 from e2e.port_forward import port_forward
 from e2e.shop import Shop
+from e2e.test_autoscaling import Replicas
 from tests.support.pages import follow
 from tools.chart import CHART
 from tools.processes import run, wait_for
@@ -128,9 +129,9 @@ def test_a_commit_is_synced_and_healthy_and_stays_so(application, namespace, sho
 
 
 def test_argo_cd_takes_no_child_of_the_flow_for_its_own(application, namespace, shop):
-    flow = namespace.get("flow", "orders")["metadata"]
-    assert TRACKING_LABEL in flow["labels"]
-    assert TRACKING_ANNOTATION in flow["annotations"]
+    metadata = namespace.get("flow", "orders")["metadata"]
+    assert TRACKING_LABEL in metadata["labels"]
+    assert TRACKING_ANNOTATION in metadata["annotations"]
     kinds = {"ConfigMap", "Deployment", "ReplicaSet", "Pod", "Service", "ServiceAccount", "Role", "RoleBinding"}
 
     children = namespace.get(",".join(kinds), OF_THE_FLOW)["items"]
@@ -154,11 +155,11 @@ def test_a_broken_script_is_degraded_while_the_old_revision_answers(application,
 
 
 def test_a_wrong_broker_address_is_degraded_while_the_old_revision_answers(application, namespace, shop):
-    flow = yaml.safe_load(ORDERS.replace('"EUR"', '"CHF"'))
+    orders = yaml.safe_load(ORDERS.replace('"EUR"', '"CHF"'))
     # Nothing listens on this port of the pod's loopback.
     subscriber = {"name": "returns", "url": "nats://127.0.0.1:4223", "subject": "returns", "stream": {"name": "SHOP"}}
-    flow["spec"]["flow"]["tasks"] += [{"nats_jetstream_subscriber": subscriber}, {"log": {"name": "note"}}]
-    application.push({PATH: yaml.safe_dump(flow)})
+    orders["spec"]["flow"]["tasks"] += [{"nats_jetstream_subscriber": subscriber}, {"log": {"name": "note"}}]
+    application.push({PATH: yaml.safe_dump(orders)})
 
     message = health_of(application.wait_until_synced("Degraded"), "Flow")["message"]
 
@@ -229,6 +230,48 @@ def test_a_flow_that_fails_every_message_is_degraded_until_a_fix_is_the_revision
     assert old_revision != status["revision"] == status["targetRevision"]
     # The Service stops routing to the old pod a moment after that pod is told to stop.
     wait_for(lambda: currency_of_a_new_order(shop) == "CHF", "the fix to answer", timeout=10)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(480, func_only=True)
+def test_flows_with_no_pod_are_healthy_and_self_healing_leaves_their_replicas_alone(application, namespace, shop, nats):
+    subject = f"{namespace.namespace}.orders"
+    stream = {"name": namespace.namespace, "subjects": [subject], "create_or_update": True}
+    broker = {**nats.task_fields, "subject": subject, "stream": stream}
+    subscribe, show = {"nats_jetstream_subscriber": {"name": "orders", **broker}}, {"log": {"name": "show"}}
+    settings = {"minReplicas": 0, "maxReplicas": 2, "wakeInterval": "15s"}
+    flows = [
+        # Self-healing would put these replicas back, if autoscaling wrote to the spec.
+        flow("reader", [subscribe, show], autoscaling=settings, replicas=2),
+        flow("once", [{"generate": {"name": "tick", "count": 1}}, show], runAs="Job"),
+        flow("yearly", [{"generate": {"name": "tick", "cron": "0 3 1 7 *"}}, show], runAs="Job"),
+    ]
+    files = {f"flows/{item['metadata']['name']}.yaml": yaml.safe_dump(item) for item in flows}
+    reasons = {"reader": "ScaledToZero", "once": "Completed", "yearly": "Scheduled"}
+
+    def all_rest():
+        return reasons == {name: ready_condition(namespace, name).get("reason") for name in reasons}
+
+    application.push(files)
+    application.wait_until_synced("Healthy")
+    wait_for(all_rest, "each Flow to come to rest", 240, 1)
+    at_rest = application.wait_until_synced("Healthy")
+
+    namespace.kubectl("create", "job", "by-hand", "--from=cronjob/yearly")
+    replicas = Replicas(namespace)
+    for wanted in (0, 1, 0):
+        replicas.reach(wanted)
+    namespace.kubectl("wait", "--for=condition=Complete", "job/by-hand", "--timeout=90s")
+    wait_for(all_rest, "the run to show as ended", interval=1)
+
+    status = assert_no_drift(application)
+    assert status["operationState"] == at_rest["operationState"]
+    # It has the time of its last change, so the Application was Healthy throughout.
+    assert status["health"] == at_rest["health"]
+    assert status["health"].keys() == {"status", "lastTransitionTime"}
+    assert {item["name"] for item in status["resources"]} == {"orders", *reasons}
+    application.push(dict.fromkeys(files))
+    application.wait_until_synced("Healthy")
 
 
 @pytest.fixture
