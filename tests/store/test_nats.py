@@ -9,6 +9,7 @@ from flowgen.clients.credentials import Credentials
 from flowgen.errors import PermanentError, TransientError
 from flowgen.store.config import CacheSettings
 from flowgen.store.nats import NatsBackend
+from flowgen.store.nats_bucket import Bucket
 from flowgen.store.nats_sweep import sweep
 from tests.script.harness import answer, tasks
 from tests.store.conformance import StoreConformance
@@ -165,6 +166,21 @@ async def test_a_bucket_that_was_removed_is_made_again(cache, jetstream):
     await jetstream.delete_key_value("flowgen_cache")
     await once_it_works(lambda: cache.put("new", b"1"))
     assert await cache.list() == ["new"]
+
+
+async def test_no_message_is_asked_of_a_bucket_that_may_still_be_in_the_making(nats_server, jetstream):
+    """That can crash NATS 2.9."""
+    bucket = Bucket("new", CacheSettings(type="nats", url=nats_server.url), Credentials(Path()))
+    async with await nats.connect(nats_server.url) as observer:
+        asked = await observer.subscribe("$JS.API.STREAM.MSG.GET.KV_new")
+        await observer.flush()
+
+        assert await bucket.read("early") is None
+        await (await jetstream.key_value("new")).put("late", b"1")
+        assert (await bucket.read("late")).value == b"1"
+
+        assert b"late" in (await asked.next_msg(10)).data
+    await bucket.close()
 
 
 async def test_a_bucket_that_exists_is_used_as_it_is(backend, jetstream):

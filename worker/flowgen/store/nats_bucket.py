@@ -78,6 +78,7 @@ class Bucket:
         self._keeps_history = False
         self._client: Client | None = None
         self._exists = False
+        self._was_written = False
         self._opening = asyncio.Lock()
         self._slots = asyncio.Semaphore(_REQUESTS_IN_FLIGHT)
         self._followers: set[Hints] = set()
@@ -204,12 +205,24 @@ class Bucket:
                 await asyncio.sleep(0.5)
 
     async def _get(self, query: dict[str, Any]) -> tuple[str, Record] | None:
+        if await self._is_unwritten():
+            return None
         if (message := (await self._api("STREAM.MSG.GET", query, (_NO_MESSAGE,))).get("message")) is None:
             return None
         deleted = "hdrs" in message and _MARKER.search(base64.b64decode(message["hdrs"]))
         value = None if deleted else base64.b64decode(message.get("data", ""))
         record = Record(value, message["seq"], datetime.fromisoformat(message["time"]).timestamp())
         return message["subject"].removeprefix(self._root), record
+
+    async def _is_unwritten(self) -> bool:
+        """NATS 2.9 crashes when it is asked for a message of a stream that another client is still creating."""
+        await self._ready()
+        if self._was_written:
+            return False
+        info = await self._api("STREAM.INFO", {})
+        self._was_written = info["state"]["last_seq"] > 0
+        # In a cluster with no leader, a replica that is behind may have answered.
+        return not self._was_written and ("cluster" not in info or bool(info["cluster"].get("leader")))
 
     async def _find_or_create(self) -> None:
         look = f"{self._api_prefix}STREAM.INFO.{self._stream}"
@@ -218,6 +231,7 @@ class Bucket:
             await self._request(f"{self._api_prefix}STREAM.CREATE.{self._stream}", config, (_NAME_IN_USE,))
             structlog.get_logger().info("Created a NATS bucket", bucket=self.name)
             info = await self._request(look, b"", ())
+        self._was_written = info["state"]["last_seq"] > 0
         self._take_note_of(info["config"])
 
     def _take_note_of(self, config: dict[str, Any]) -> None:
@@ -271,6 +285,7 @@ class Bucket:
                 await subscription.unsubscribe()  # the server then drops the consumer
 
     def _disconnected(self) -> None:
+        self._was_written = False  # the server may come back empty
         for hints in self._followers:
             hints.lose()
 
