@@ -7,9 +7,11 @@ import socket
 
 import pytest
 
+from flowgen.clients.kubernetes import ACCOUNT_VARIABLE
 from flowgen.conformance.harness.in_process import Running
 from flowgen.errors import TransientError
 from flowgen.flows.resource import HAD_STATE_ANNOTATION, RIVALS_ANNOTATION, STATUS_VARIABLE
+from flowgen.runtime import state_guard
 from flowgen.runtime.worker import Worker
 from flowgen.store.configmap_format import PARTS
 from flowgen.store.interface import StateWithheld
@@ -165,26 +167,54 @@ class TestInACluster:
         await run_backfill(worker)
         assert HAD_STATE_ANNOTATION in notes(namespace)
 
-    async def test_on_nats_only_a_store_that_may_have_lost_state_needs_the_api_server(
-        self, namespace, tmp_path, start_worker, monkeypatch
+    @pytest.mark.parametrize("lacking", ["KUBERNETES_SERVICE_PORT", ACCOUNT_VARIABLE])
+    async def test_on_nats_only_a_store_with_another_flows_mark_needs_the_api_server(
+        self, namespace, tmp_path, start_worker, monkeypatch, lacking
     ):
-        async def cut_off(*tasks, **cache):
-            namespace.apply(flow(*tasks, config={"cache": nats(server.url)}))
-            namespace.wait_for("Progressing")
-            worker = await start_worker(namespace, **cache)
-            monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(closed.getsockname()[1]))
+        async def cut_off():
+            worker = await start_worker(namespace)
+            # A port where nothing listens, or a folder that does not exist.
+            monkeypatch.setenv(lacking, str(closed.getsockname()[1]))
             return worker
 
+        monkeypatch.setattr(state_guard, "SECONDS_TO_WAIT_FOR_THE_API", 0.2)
         with NatsServer(tmp_path / "nats") as server, socket.socket() as closed:
             closed.bind(("127.0.0.1", 0))
-            await (stateless := await cut_off(HOOK, SHOW)).ready()
-            await stateless.stop()
-            unsure = await cut_off(BACKFILL, SHOW)
-            assert [problem.reason for problem in await eventually(unsure.worker.problems)] == ["StoreUnavailable"]
-            await unsure.stop()
-            await run_backfill(await start_worker(namespace))
-            await (resumed := await cut_off(BACKFILL, SHOW)).ready()
+            namespace.apply(flow(BACKFILL, SHOW, config={"cache": nats(server.url)}))
+            await run_backfill(await cut_off())
+            await (marking := await start_worker(namespace)).ready()
+            await marking.stop()
+            await (resumed := await cut_off()).ready()
+            leases = resumed.worker.runners[f"{namespace.name}/orders"].context.state.leases
+            await leases.put("flow", b'{"version": 1, "uid": "another"}')
             await resumed.stop()
+
+            unsure = await cut_off()
+
+            [problem] = await eventually(unsure.worker.problems)
+            assert (problem.reason, unsure.worker.runners) == ("StoreUnavailable", {})
+            assert "another Flow's mark" in problem.message
+            await unsure.stop()
+
+    async def test_a_short_outage_of_the_api_server_does_not_hide_a_loss(
+        self, namespace, tmp_path, start_worker, monkeypatch, logs
+    ):
+        monkeypatch.setattr(state_guard, "SECONDS_TO_WAIT_FOR_THE_API", 5)
+        with NatsServer(tmp_path / "nats") as server, socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            namespace.apply(flow(BACKFILL, SHOW, config={"cache": nats(server.url)}))
+            await run_backfill(await start_worker(namespace))
+            server.kill()
+            shutil.rmtree(server.folder / "jetstream")
+            server.start()
+            worker = await start_worker(namespace)
+
+            with monkeypatch.context() as outage:
+                outage.setenv("KUBERNETES_SERVICE_PORT", str(closed.getsockname()[1]))
+                await eventually(lambda: any("Waiting for the Kubernetes API" in line["event"] for line in logs))
+
+            assert [problem.reason for problem in await eventually(worker.worker.problems)] == ["StateLost"]
+            await worker.stop()
 
     async def test_only_state_that_was_there_is_missed_on_nats(self, namespace, tmp_path, start_worker):
         def wipe():

@@ -4,6 +4,7 @@ The store gets a mark with the Flow's uid. What must be known even when the stor
 Flow's status ConfigMap. Only a worker that the operator started imports this.
 """
 
+import asyncio
 import contextlib
 import hashlib
 import time
@@ -14,7 +15,7 @@ import orjson
 import structlog
 
 from flowgen.clients.kubernetes import Kubernetes
-from flowgen.errors import FlowgenError, TransientError, describe
+from flowgen.errors import FlowgenError, TransientError, describe, is_transient
 from flowgen.flows.checking import CheckedFlow
 from flowgen.flows.resource import HAD_STATE_ANNOTATION, RIVALS_ANNOTATION
 from flowgen.flows.statefulness import keeps_state
@@ -25,6 +26,8 @@ _MARK = "flow"  # among the leases
 _FORMAT_VERSION = 1
 _SECONDS_TO_ANSWER = 3.0
 _SECONDS_BETWEEN_TRIES = 30.0
+# An API server that is restarting answers again by then. One that a network policy hides never does.
+SECONDS_TO_WAIT_FOR_THE_API = 30.0
 
 
 class StateGuard:
@@ -36,6 +39,7 @@ class StateGuard:
         self._is_shared = settings.type == "nats"
         self._is_remembered = False
         self._next_try = 0.0
+        self._began = time.monotonic()
 
     async def admit(self, flow: CheckedFlow) -> FlowState:
         """The stores for the flow to use. Raises `StateWithheld` while it must wait."""
@@ -44,12 +48,10 @@ class StateGuard:
         mark = await state.leases.get(_MARK)
         try:
             metadata = await self._metadata()
-        except TransientError as error:
-            # State in NATS needs no Kubernetes API, which may be down, or closed to the pod by a network policy.
-            if not (self._is_shared and await self._is_beyond_doubt(flow, mark)):
+        except FlowgenError as error:
+            if not self._is_shared:
                 raise
-            structlog.get_logger().warning("Starting without the check for lost state", error=describe(error))
-            return state
+            return await self._admit_unchecked(flow, mark, error)
         notes = metadata.get("annotations", {})
         self._is_remembered = notes.get(HAD_STATE_ANNOTATION) == self._place
         if rival := orjson.loads(notes.get(RIVALS_ANNOTATION, "{}")).get(_uid_in(mark)):
@@ -89,11 +91,24 @@ class StateGuard:
             raise self._lost(metadata)
         self._is_remembered = False
 
-    async def _is_beyond_doubt(self, flow: CheckedFlow, mark: Entry | None) -> bool:
-        """Whether the store alone shows that it is no other Flow's, and has lost nothing that the flow needs."""
-        if mark:
-            return _uid_in(mark) == self._uid
-        return not keeps_state(flow) or await self._has_cursors() or bool(await self._state.cache.list())
+    async def _admit_unchecked(self, flow: CheckedFlow, mark: Entry | None, error: FlowgenError) -> FlowState:
+        """State in NATS needs no Kubernetes API, which may be down, or closed to the pod for good."""
+        log = structlog.get_logger().bind(error=describe(error))
+        if mark and _uid_in(mark) != self._uid:
+            raise TransientError(
+                "it has another Flow's mark, and only the Kubernetes API can tell whether that Flow is gone: "
+                + describe(error)
+            )
+        # An empty store is a new Flow's, or one that has lost its state.
+        is_in_doubt = (
+            not mark and keeps_state(flow) and not (await self._has_cursors() or await self._state.cache.list())
+        )
+        if is_in_doubt and is_transient(error) and time.monotonic() - self._began < SECONDS_TO_WAIT_FOR_THE_API:
+            log.info("Waiting for the Kubernetes API, to check the empty store for lost state")
+            await asyncio.sleep(SECONDS_TO_WAIT_FOR_THE_API / 10)
+            return await self.admit(flow)
+        log.warning("Starting without the check for lost state")
+        return self._state
 
     async def _has_cursors(self) -> bool:
         return any(map(_is_state, await self._state.cursors.list()))
