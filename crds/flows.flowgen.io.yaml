@@ -6360,5 +6360,5 @@ spec:
                 type: array
                 items:
                   type: string
-                description: What `flowgen lint` would warn of.
+                description: What `flowgen lint` would warn of, and what the workers warn of.
             description: What the operator last saw.

@@ -96,6 +96,7 @@ def build_status(flow: Body, observed: Observed, now: datetime) -> Body:
         is_stopped = reason in (Reason.SUSPENDED, Reason.SCALED_TO_ZERO) or not flow["spec"].get("replicas", 1)
         is_at_work = pods.get("readyReplicas") or reason in OF_JOBS
         health = "Stopped" if is_stopped else "Healthy" if is_at_work else "Starting"
+    warnings = [*observed.warnings, *sorted({text for report in observed.reports for text in report.warnings})]
     status = {
         "observedGeneration": generation,
         "conditions": [ready, degraded],
@@ -113,7 +114,7 @@ def build_status(flow: Body, observed: Observed, now: datetime) -> Body:
         "store": observed.store,
         "nextStore": observed.next_store,
         "upgrade": observed.upgrade,
-        "warnings": [_shortened(warning) for warning in observed.warnings[:_MOST_WARNINGS]] or None,
+        "warnings": [_shortened(warning) for warning in warnings[:_MOST_WARNINGS]] or None,
     }
     status = FlowStatus.model_validate(status).model_dump(by_alias=True, exclude_none=True)
     if decision := _scaling(flow, observed, reason, now):

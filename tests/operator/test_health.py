@@ -1,5 +1,6 @@
 """What makes a Flow degraded, and where that shows. With no node, the tests write what a kubelet would."""
 
+import asyncio
 import re
 from datetime import UTC, datetime, timedelta
 
@@ -8,6 +9,8 @@ import pytest
 from flowgen.flows.resource import PodReport, ReportedProblem
 from flowgen_operator.troubles import troubles_of
 from tests.operator.support import SHOW, TICK, counts, degraded, flow, script, set_status, worker_of, write
+from tests.support.flows import running
+from tests.support.nats import NatsServer
 from tests.support.servers import wait_for
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -131,6 +134,28 @@ class TestInACluster:
 
         assert status["health"] == "Healthy"
         assert began <= status["lastSuccessTime"] <= ago(0, datetime.now(UTC))
+
+    def test_a_streams_limit_that_is_left_out_is_a_warning_and_no_trouble(self, cluster, namespace, tmp_path):
+        def publishing(limit):
+            stream = {"name": "ORDERS", "create_or_update": True, "max_messages": limit}
+            return {"nats_jetstream_publisher": {"name": "store", "url": nats.url, "subject": "a", "stream": stream}}
+
+        async def own_the_stream():
+            async with running([TICK, publishing(1000)], identity="shop/first") as owner:
+                await owner.ready()
+
+        with NatsServer(tmp_path / "nats") as nats:
+            asyncio.run(own_the_stream())
+            namespace.run(flow(TICK, publishing(5), config={"cache": {"type": "memory"}}))
+
+            with worker_of(cluster, namespace, tmp_path):
+                status = namespace.wait_for("Available", where=lambda now: "ORDERS" in str(now.get("warnings")))[
+                    "status"
+                ]
+
+        assert status["warnings"][-1].startswith("store: The stream 'ORDERS' belongs to the flow 'shop/first'.")
+        assert "left out: max_messages." in status["warnings"][-1]
+        assert status["health"] == "Healthy"
 
     def test_an_out_of_memory_kill_outlasts_the_restart_and_then_clears_by_itself(self, namespace):
         namespace.run(flow())

@@ -6366,6 +6366,6 @@ spec:
                 type: array
                 items:
                   type: string
-                description: What `flowgen lint` would warn of.
+                description: What `flowgen lint` would warn of, and what the workers warn of.
             description: What the operator last saw.
 {{- end }}

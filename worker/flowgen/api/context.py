@@ -122,6 +122,7 @@ class FlowContext:
     tracer: Tracer | None = None
     labels: dict[str, Any] = field(default_factory=dict)
     problems: dict[tuple[str, str], Problem] = field(default_factory=dict)
+    warnings: dict[str, str] = field(default_factory=dict)  # by task, for the Flow's status; they do not degrade it
 
 
 class TaskContext:

@@ -210,6 +210,8 @@ class PodReport(BaseModel, frozen=True, defer_build=True):
 
     version: Literal[1] = 1
     problems: list[ReportedProblem] = Field(max_length=MOST_PROBLEMS)
+    # What its tasks warn of, though they work.
+    warnings: list[str] = Field([], max_length=MOST_PROBLEMS)
     # Why the flow is not delivering: Failing, DeadLettering, Stalled or CannotConnect. None while it is healthy.
     unhealthy: ReportedProblem | None = None
     # Of the whole flow, so each replica sees about the same. None if it cannot be measured.
@@ -318,4 +320,4 @@ class FlowStatus(KubernetesSettings):
     store: StoreStatus | None = option(None, "Where the flow keeps its state.")
     next_store: StoreStatus | None = option(None, "The operator's present store, while the Flow keeps an earlier one.")
     upgrade: UpgradeStatus | None = option(None, "Set until the Flow runs the operator's present image and defaults.")
-    warnings: list[str] | None = option(None, "What `flowgen lint` would warn of.")
+    warnings: list[str] | None = option(None, "What `flowgen lint` would warn of, and what the workers warn of.")

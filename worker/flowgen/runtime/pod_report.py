@@ -52,6 +52,8 @@ class PodReports:
         ):
             changes |= {"problems": lasting, "unhealthy": unhealthy}
             self._worded_at = now
+        if (warnings := _warnings(flows)) != old.warnings:
+            changes["warnings"] = warnings
         changes |= self._last_success(now, flows, at_once=health_changed)
         demand = self._demand.fields(now, [flow.running for flow in flows if flow.running])
         changes |= {name: value for name, value in demand.items() if value != getattr(old, name)}
@@ -95,6 +97,11 @@ class PodReports:
         if has_moved:
             self._backlog_at = now
         return {"backlog": backlog, "backlog_noise": 0 if backlog is None else noise}
+
+
+def _warnings(flows: list[WatchedFlow]) -> list[str]:
+    found = sorted(item for flow in flows if flow.running for item in flow.running.context.warnings.items())
+    return [Mask().text(f"{task}: {text}", _LONGEST_MESSAGE) for task, text in found[:MOST_PROBLEMS]]
 
 
 def _cause(problem: ReportedProblem | None) -> tuple[str, str] | None:

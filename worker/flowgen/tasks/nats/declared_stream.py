@@ -27,12 +27,12 @@ class DeclaredStream:
     def __init__(self, link: Link, context: TaskContext, stream: Stream, domain: str | None) -> None:
         self.name = stream.name
         self._link = link
+        self._context = context
         self._log = context.log
         self._identity = context.flow.identity
         self._stream = stream
         self._record = OwnerRecord(link, stream.name, in_domain=bool(domain))
         self._trouble = ""  # why the record could not be used, the last time that it was tried
-        self._warned = ""
         self._has_applied = False
 
     async def apply(self, subject: str | None) -> None:
@@ -41,11 +41,14 @@ class DeclaredStream:
         current = await self._current() or await self._create(subject)
         changes = stream_settings.changes_to(current, stream)
         if self._has_applied and not changes:
+            self._warn(None)
             return
         may_adopt = stream_settings.limits_match(current, stream) and not stream.name.startswith(_BUCKET_PREFIXES)
         ownership = await self._claim(current, may_adopt)
         is_ours = ownership.owner == self._identity or (stream.take_over and bool(self._trouble))
-        if not is_ours:
+        if is_ours:
+            self._warn(None)
+        else:
             changes = self._without_harm(changes, current, ownership.owner)
         if changes.get("num_replicas", 1) > current["num_replicas"]:
             await _check_for_a_cluster(self._link, current | changes)
@@ -162,10 +165,17 @@ class DeclaredStream:
                 f"{', '.join(stream_settings.field_names(harmful, self._stream))}. "
                 "If the stream is this flow's, set stream.take_over: true."
             )
-        if (harmful or self._trouble) and warning != self._warned:
-            self._warned = warning
-            self._log.warning(warning)
+        self._warn(warning if harmful or self._trouble else None)
         return {key: value for key, value in changes.items() if key not in harmful}
+
+    def _warn(self, warning: str | None) -> None:
+        """In the log, and in the Flow's status until None withdraws it."""
+        shown, task = self._context.flow.warnings, self._context.name
+        if warning is None:
+            shown.pop(task, None)
+        elif warning != shown.get(task):
+            shown[task] = warning
+            self._log.warning(warning)
 
 
 async def _check_for_a_cluster(link: Link, settings: Settings) -> None:
