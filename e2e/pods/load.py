@@ -14,7 +14,9 @@ outcomes = []
 
 async def call(keep_alive, stopped):
     connector = aiohttp.TCPConnector(force_close=not keep_alive, ttl_dns_cache=None)
-    async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=40)) as session:
+    # So that an address that has gone can be told from a request that hangs.
+    timeout = aiohttp.ClientTimeout(total=40, sock_connect=10)
+    async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
         while not stopped.done():
             number = len(outcomes)
             outcomes.append(None)
