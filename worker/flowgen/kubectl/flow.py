@@ -43,6 +43,10 @@ class ClusterFlow:
                 return template
         raise PermanentError(f"the Flow '{self.name}' has no workers yet to build a pod from. {self.readiness()}")
 
+    def is_seen(self) -> bool:
+        """Whether the status is about the present spec."""
+        return bool(self.status.get("observedGeneration") == self.body["metadata"]["generation"])
+
     def readiness(self) -> str:
         ready = next((item for item in self.status.get("conditions", []) if item["type"] == "Ready"), None)
         return f"{ready['reason']}: {ready['message']}" if ready else "The operator has not seen it yet."

@@ -9,11 +9,10 @@ from flowgen.runtime.logs import one_line
 
 def show_status(flow: ClusterFlow) -> None:
     status, metadata = flow.status, flow.body["metadata"]
-    is_current = status.get("observedGeneration") == metadata["generation"]
     upgrade = status.get("upgrade")
     facts = [
         ("Flow", f"{metadata['namespace']}/{flow.name}"),
-        ("Note", None if is_current else "The operator has not yet seen the latest spec."),
+        ("Note", None if flow.is_seen() else "The operator has not yet seen the latest spec."),
         ("Health", status.get("health")),
         *((item["type"], _condition(item)) for item in status.get("conditions", [])),
         ("Source", status.get("source")),
