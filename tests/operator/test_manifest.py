@@ -85,13 +85,43 @@ def test_every_example_is_accepted(namespace, path, capsys, example_plugin, erro
     assert not errors_in(spec, {prefix + key: text for prefix, item in pairs for key, text in item["data"].items()})
 
 
-@pytest.mark.parametrize(("schema", "mistake"), [("{", "JSON"), ('"integer"', "unknown type 'integer'")])
+def column(kind, **more):
+    return json.dumps({"fields": [{"name": "a", "type": kind, **more}]})
+
+
+@pytest.mark.parametrize(
+    ("schema", "mistake"),
+    [
+        ("{", "JSON"),
+        ('"integer"', "unknown type 'integer'"),
+        ('"long"', "describes no columns"),
+        (column("list<int46>"), "column 'a[]': unknown type 'int46'"),
+        (column("timestamp(us, Europe/Bern)"), "unknown time zone"),
+        (column("decimal128(39, 2)"), "between 1 and 38"),
+        (column("fixed_size_binary(-2)"), "the size must be"),
+        (column("dictionary(utf8, utf8)"), "must be an integer type"),
+        (column("null", nullable=False), "must be nullable"),
+        (column({"Map": [{"type": "utf8"}, False]}), "a key and a value"),
+    ],
+)
 def test_the_operator_refuses_a_broken_schema_without_pyarrow(errors_in, schema, mistake):
     shape = {"convert": {"name": "shape", "target_format": "arrow", "schema": schema}}
 
     [error] = errors_in({"flow": {"tasks": [TICK, shape]}}, {})
 
     assert mistake in error
+
+
+@pytest.mark.parametrize(
+    ("language", "schema", "mistake"), [("avro", '"integer"', "unknown type"), ("json", '{"type": "text"}', "text")]
+)
+def test_the_operator_refuses_a_broken_schema_for_a_registry(errors_in, language, schema, mistake):
+    registry = {"url": "http://127.0.0.1:9", "value": {"format": language, "schema": schema}}
+    send = {"kafka_produce": {"name": "send", "brokers": "127.0.0.1:9", "topic": "a", "schema_registry": registry}}
+
+    [error] = errors_in({"flow": {"tasks": [TICK, send]}}, {})
+
+    assert "value.schema" in error and mistake in error
 
 
 def test_loose_types_and_older_spellings_become_what_the_api_server_takes(convert, namespace):

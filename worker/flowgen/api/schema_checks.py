@@ -1,6 +1,5 @@
 """Lints the fields that hold schemas."""
 
-import importlib.util
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,15 +19,15 @@ def check_schema(source: str | ResourceRef | None, checking: Checking, as_table:
 
 
 def _check(text: str, as_table: bool) -> None:
-    from flowgen.events import avro_parsing
+    """Without pyarrow, which the operator lacks."""
+    from flowgen.events import arrow_parsing, avro_parsing
 
-    # The operator has no pyarrow. What is not checked here is checked when the worker starts.
-    if importlib.util.find_spec("pyarrow"):
-        from flowgen.events import schemas  # loads pyarrow, which only a flow with a schema should pay for
-
-        schemas.check(text, as_table)
-    elif avro_parsing.is_avro(text):
-        avro_parsing.parse_avro_schema(text)
+    if not avro_parsing.is_avro(text):
+        arrow_parsing.parse_arrow_schema(text)
+        return
+    schema = avro_parsing.parse_avro_schema(text)
+    if as_table:
+        avro_parsing.require_columns(schema)
 
 
 def check_json_schema(schema: dict[str, Any] | None, field: str) -> Iterator[Finding]:

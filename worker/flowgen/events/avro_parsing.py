@@ -9,6 +9,8 @@ from flowgen.errors import PermanentError, describe
 from flowgen.events import json_codec
 from flowgen.events.avro_view import column_name
 
+NO_COLUMNS = "`schema` describes no columns; an Avro schema for a table must be a record"
+
 
 @functools.lru_cache(maxsize=64)
 def is_avro(text: str) -> bool:
@@ -50,3 +52,20 @@ def parse_avro_schema(text: str) -> AvroSchema:
             if not all(isinstance(field, str) for field in names) or len(set(names)) < len(names):
                 raise PermanentError(f"not a valid Avro schema: each field of '{name}' needs a name of its own")
     return AvroSchema(root, named)
+
+
+def require_columns(schema: AvroSchema) -> None:
+    """The rows of a table are records, or the items of an array of them."""
+
+    def branches(node: Any) -> list[Any]:
+        node = schema.resolve(node)
+        if isinstance(node, list):
+            return [branch for each in node for branch in branches(each)]
+        return [] if node["type"] == "null" else [node]
+
+    rows = branches(schema.root)
+    if all(node["type"] == "array" for node in rows):
+        rows = [item for node in rows for item in branches(node["items"])]
+    names = {tuple(map(column_name, node.get("fields", ()))) for node in rows}
+    if len(names) != 1 or names == {()}:
+        raise PermanentError(NO_COLUMNS)

@@ -6,8 +6,8 @@ import pyarrow
 
 from flowgen.errors import PermanentError
 from flowgen.events.arrow_schema import parse_schema
+from flowgen.events.avro_parsing import NO_COLUMNS, parse_avro_schema
 from flowgen.events.avro_parsing import is_avro as is_avro
-from flowgen.events.avro_parsing import parse_avro_schema
 from flowgen.events.avro_schema import arrow_schema_of
 
 
@@ -16,7 +16,7 @@ def columns(text: str) -> pyarrow.Schema:
     if not is_avro(text):
         return parse_schema(text)
     if not len(schema := arrow_schema_of(text)):
-        raise PermanentError("`schema` describes no columns; an Avro schema for a table must be a record")
+        raise PermanentError(NO_COLUMNS)
     return schema
 
 

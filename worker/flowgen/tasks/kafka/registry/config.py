@@ -1,6 +1,5 @@
 """The `schema_registry` field of both tasks."""
 
-import importlib.util
 import re
 from collections.abc import Iterator
 from typing import Annotated, Literal
@@ -84,12 +83,11 @@ class Encoding(Settings):
         elif self.version is not None and self.subject_naming != "topic":
             yield Finding("a version has no record's name until it is fetched; set subject", (*place, "subject_naming"))
         text = checking.text_of(self.own_schema)
-        # The operator has no pyarrow, so there the schema is checked when the worker starts.
-        if text is not None and not self.references and importlib.util.find_spec("pyarrow"):
-            from flowgen.tasks.kafka.registry import schemas  # loads pyarrow
+        if text is not None and not self.references:
+            from flowgen.tasks.kafka.registry import parsing
 
             try:
-                schemas.compiled(self.format.upper(), text, {})
+                parsing.check(self.format.upper(), text)
             except PermanentError as error:
                 resource = self.own_schema.resource if isinstance(self.own_schema, ResourceRef) else None
                 yield Finding(str(error), (*place, "schema"), resource=resource)
