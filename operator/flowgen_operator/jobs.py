@@ -32,6 +32,7 @@ class Jobs:
         self._namespace = key_of(flow).namespace
         self._is_concerned = False
         self._cron_job: Body | None = None
+        self._pod_template: Body | None = None
         self._jobs: list[Body] = []  # the oldest first
 
     async def read(self, revisions: Iterable[Revision]) -> None:
@@ -40,8 +41,9 @@ class Jobs:
         self._is_concerned = flow["spec"].get("runAs") == "Job" or any(item.record.needs.job for item in revisions)
         if not self._is_concerned:
             return
-        self._cron_job, jobs = await asyncio.gather(
+        self._cron_job, self._pod_template, jobs = await asyncio.gather(
             self._api.get("CronJob", Key(self._namespace, builders.cron_job_name(flow))),
+            self._api.get("ConfigMap", Key(self._namespace, builders.pod_template_name(flow))),
             self._api.find_cached("Job", self._namespace, selector_text(flow)),
         )
         own = [job for job in jobs if runs.note(job, USER_ANNOTATION) == flow["metadata"]["uid"]]
@@ -78,6 +80,9 @@ class Jobs:
         if (cron_job := self._own_cron_job()) and cron_job not in but:
             await self._api.delete("CronJob", cron_job)
             self._cron_job = None
+        if (template := self._pod_template) and owns(self._flow, template) and template not in but:
+            await self._api.delete("ConfigMap", template)
+            self._pod_template = None
         for job in [job for job in self._jobs if job not in but]:
             await self._api.delete("Job", job)
             self._jobs.remove(job)
@@ -110,7 +115,9 @@ class Jobs:
     async def _count(self, plan: JobPlan, template: Body, replaces: bool) -> None:
         counting = [job for job in self._jobs if _form_of(job) == "Job"]
         if runs.is_completed(self._flow, plan, counting):
-            await self.remove(but=[job for job in counting if runs.ending(job)])
+            wanted = builders.build_pod_template(self._flow, template)
+            self._pod_template = await ensure(self._api, self._flow, wanted, self._pod_template)
+            await self.remove(but=[self._pod_template, *(job for job in counting if runs.ending(job))])
             return
         job = None
         for item in counting:

@@ -6,18 +6,18 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from flowgen.flows.resource import STORE_ANNOTATION
-from flowgen_operator import autoscaling, pods, stores
+from flowgen_operator import autoscaling, kept_stores, pods, stores
 from flowgen_operator.api import Api
 from flowgen_operator.builders import records
 from flowgen_operator.builders.deployments import merge_worker
 from flowgen_operator.builders.records import DefaultsRecord, Turn
-from flowgen_operator.builders.revisions import MANIFEST_FILE, Revision
+from flowgen_operator.builders.revisions import MANIFEST_FILE, Revision, identity_of
 from flowgen_operator.checks import Verdict
 from flowgen_operator.children import ensure
 from flowgen_operator.conditions import HEALTHY, REJECTIONS, Blocked, Reason
 from flowgen_operator.defaults import Defaults
 from flowgen_operator.events import Event, post
-from flowgen_operator.names import Body, key_of, owns
+from flowgen_operator.names import Body, digest, key_of, owns
 from flowgen_operator.rollout import Rollout
 from flowgen_operator.status import Observed, readiness, rolled_out, stuck_condition
 
@@ -59,6 +59,8 @@ class Upgrade:
         stored = records.stored_record(self._live) if self._live and owns(self._flow, self._live) else None
         target = self._observed.target
         self._record = stored or (self._derived(target, config_maps) if target else self._record)
+        if not stored:
+            await self._inherit()
         verdict = await _valid(check, self.defaults)
         # Of a spec that fails its checks and has no record, nothing is known.
         keeps_state = verdict.keeps_state if verdict else bool(target and not stored)
@@ -70,7 +72,9 @@ class Upgrade:
         await self._move_if_told(check)
         self._keeps_store = self._would_lose_state() and self._may_have_run()
         wanted = stores.with_store_of(self._present, self.defaults) if self._keeps_store else self._present
-        if wanted != self.defaults:
+        if not stored and not target:
+            self._update(defaults=wanted)  # a new Flow waits for no turn
+        elif wanted != self.defaults:
             self._take_or_wait(wanted)
         try:
             # First, so that an operator that dies now does not give this turn away, or undo a move.
@@ -99,6 +103,7 @@ class Upgrade:
         elif turn and not self._has_pods() and (not turn.failure or self._is_stopped()):
             turn = None
         self._update(turn=turn)
+        await self._note_store()
         with suppress(Blocked):  # `choose` has reported it
             await self._save()
         started = [pod for pod in job_pods if pods.is_ready(pod) or pod["status"].get("phase") == "Succeeded"]
@@ -115,10 +120,36 @@ class Upgrade:
         if "nextStore" in after and after["nextStore"] != before.get("nextStore"):
             yield Event("Warning", "StoreKept", after["warnings"][0])
         if self._record.keeps_state and "store" in before and "store" in after:
-            old, new = (stores.describe(status["store"]["cache"]) for status in (before, after))
-            if old != new:
-                message = f"It now keeps its state in {new}. What was not copied stays in {old}."
-                yield Event("Warning", "StoreChanged", message)
+            yield from _store_change(before["store"]["cache"], after["store"]["cache"])
+
+    async def _inherit(self) -> None:
+        """From a Flow of the same identity that was deleted."""
+        identity = self._flow["spec"].get("stateId", str(self._key))
+        if (kept := await kept_stores.recall(self._api, self._flow, identity)) is None:
+            return
+        if not self._observed.target:
+            self._record = kept
+            self._update(defaults=stores.with_store_of(self._present, kept.defaults))
+        self._update(is_inherited=True)
+
+    async def _note_store(self) -> None:
+        target, record = self._observed.target, self._record
+        if not target or self._observed.blocked or not self._has_run():
+            return
+        identity, kept = identity_of(self._flow, target), kept_stores.worth_keeping(self._flow, record)
+        if (noted := digest([identity, kept and kept.model_dump()])) == record.noted:
+            return
+        try:
+            earlier = await kept_stores.keep(self._api, self._flow, identity, kept)
+        except Blocked as blocked:
+            warning = f"Its store cannot be noted for a later Flow of its identity. {blocked}"
+            self._observed.warnings = [*self._observed.warnings, warning]
+            return
+        self._update(noted=noted)
+        # `store_events` tells of a move that the status shows.
+        shown = self._flow.get("status", {}).get("store", {}).get("cache")
+        if earlier and earlier.keeps_state and _place_of(earlier) != shown:
+            self._events += _store_change(_place_of(earlier), _place_of(record))
 
     def _derived(self, target: Revision, config_maps: Mapping[str, Body]) -> DefaultsRecord:
         """For a Flow that an earlier release deployed, or whose record was deleted."""
@@ -168,7 +199,7 @@ class Upgrade:
         )
 
     def _would_lose_state(self) -> bool:
-        before = stores.place_of(stores.cache_of(self.defaults, self._record.own_cache))
+        before = _place_of(self._record)
         after = stores.place_of(stores.cache_of(self._present, self._record.own_cache))
         moves = self._record.keeps_state and before["type"] != "memory" and before != after
         return moves or stores.moves_tasks(self._flow["spec"], self.defaults, self._present)
@@ -176,11 +207,14 @@ class Upgrade:
     def _may_have_run(self) -> bool:
         """One that has failed from its start, perhaps for a wrong address of the store, has nothing to lose."""
         status = self._flow.get("status", {})
-        signs = ("revision", "readyReplicas", "lastSuccessTime", "nextStore")
-        deployment = self._observed.deployment
-        if not deployment or deployment.get("status", {}).get("readyReplicas"):
+        return self._has_run() or "nextStore" in status or self._last_reason() in HEALTHY
+
+    def _has_run(self) -> bool:
+        """A Job counts from its start."""
+        deployment, status = self._observed.deployment, self._flow.get("status", {})
+        if self._record.is_inherited or not deployment or deployment.get("status", {}).get("readyReplicas"):
             return True
-        return any(status.get(sign) for sign in signs) or self._last_reason() in HEALTHY
+        return any(status.get(sign) for sign in ("revision", "readyReplicas", "lastSuccessTime"))
 
     def _was_ready(self) -> bool:
         is_being_edited = self._last_reason() == Reason.PROGRESSING and self._observed.running is not None
@@ -271,6 +305,15 @@ class Upgrade:
             f"The Flow keeps its state in {here}, though the operator's store is now {there}. To move it: suspend the "
             f"Flow, run `kubectl flowgen state copy {self._key.name}`, {annotate}, and resume it."
         )
+
+
+def _place_of(record: DefaultsRecord) -> Body:
+    return stores.place_of(stores.cache_of(record.defaults, record.own_cache))
+
+
+def _store_change(before: Body, after: Body) -> Iterator[Event]:
+    if (old := stores.describe(before)) != (new := stores.describe(after)):
+        yield Event("Warning", "StoreChanged", f"It now keeps its state in {new}. What was not copied stays in {old}.")
 
 
 async def _valid(check: Check, defaults: Defaults) -> Verdict | None:

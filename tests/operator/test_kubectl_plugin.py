@@ -11,6 +11,7 @@ import pytest
 
 from flowgen.kubectl.executing import python_command
 from tests.operator.support import HOOK, SHOW, Namespace, flow
+from tests.operator.test_jobs import as_job, end, generate
 from tests.support.kubectl_plugin import plugin_path
 from tests.support.servers import Process, wait_for
 
@@ -109,6 +110,28 @@ def test_a_temporary_pod_is_admitted_is_no_worker_and_goes_when_interrupted(shop
     assert "flowgen.io/flow" not in pod["metadata"]["labels"]
     assert not pod["spec"]["containers"][0].keys() & {"ports", "args", "livenessProbe"}
     assert shop.kubectl("get", "jobs", "-o", "name") == ""
+
+
+@pytest.mark.parametrize("job_is_deleted", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_a_completed_flow_gets_a_pod_of_its_present_revision(operator, namespace, env, tmp_path, job_is_deleted):
+    namespace.apply(as_job(generate(count=1)))
+    end(namespace, 0)
+    namespace.wait_for("Completed")
+    if job_is_deleted:
+        namespace.kubectl("delete", "jobs", "--all")
+    namespace.apply(as_job(generate(count=1), worker={"image": "newer"}))
+    revision = namespace.wait_for("Completed")["status"]["revision"]
+
+    command = ["kubectl", "flowgen", "replay", "orders", "nats:dead", "-n", namespace.name]
+    with Process(command, tmp_path / "log", env=env) as replay:
+        replay.wait_for_output("Starting a pod")
+        [pod] = wait_for(lambda: temporary_pods(namespace), "the pod")
+
+    assert pod["spec"]["containers"][0]["image"] == "newer"
+    assert pod["spec"]["volumes"][0]["configMap"]["name"] == f"orders-{revision}"
+    assert f"orders-{revision}" in namespace.revisions()
+    namespace.apply(as_job(generate(count=2)))
+    wait_for(lambda: not namespace.get("configmaps", "orders-flowgen-pod"), "the template to make way for a Job")
 
 
 @pytest.mark.long

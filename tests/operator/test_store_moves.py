@@ -10,7 +10,7 @@ import pytest
 
 from flowgen.store.configmap_format import object_name
 from flowgen_operator.defaults import Defaults
-from tests.operator.support import SHOW, flow
+from tests.operator.support import SHOW, TICK, counts, flow
 from tests.operator.test_upgrades import annotate, chart, operator_with  # noqa: F401
 from tests.support.configmap_store import pod_environment
 from tests.support.kubectl_plugin import plugin_path
@@ -43,6 +43,9 @@ def test_a_flow_on_nats_gets_config_maps_to_copy_its_state_to(cluster, namespace
         (tmp_path / "to.yaml").write_text(json.dumps({"cache": status["nextStore"]["cache"]}))
         assert "Cursors: 1." in flowgen("state", "copy", "flow.yaml", "--to=to.yaml")
         copied = cursor()
+        namespace.delete("flows")
+        namespace.apply(flow(BACKFILL, SHOW, suspend=True))
+        assert namespace.wait_for("Suspended")["status"]["store"] == status["store"]
         annotate(namespace, "orders", "current")
         namespace.wait_for("Suspended", where=lambda status: status["store"]["cache"]["type"] == "configmap")
         flowgen("run", "flow.yaml")
@@ -50,6 +53,39 @@ def test_a_flow_on_nats_gets_config_maps_to_copy_its_state_to(cluster, namespace
     assert cursor()["epoch"] > copied["epoch"]
     assert cursor()["position"] == copied["position"]
     assert copied["position"]["count"] == 1
+
+
+@pytest.mark.long
+def test_a_flow_that_is_created_again_or_renamed_stays_on_the_store_of_its_identity(namespace, operator_with):  # noqa: F811
+    def place(name, **spec):
+        status = namespace.run(flow(TICK, SHOW, name=name, **spec))["status"]
+        assert "upgrade" not in status
+        return status["store"].get("credentials", {}).get("secret"), "nextStore" in status
+
+    names = ("orders", "edited", "unkept")
+    with operator_with(chart("old")):
+        namespace.apply(*(flow(TICK, SHOW, name=name, keepState=name != "unkept") for name in names))
+        for name in names:
+            namespace.wait_for("Available", name, start_pods=True)
+    for name in names:
+        namespace.delete("flows", name)
+    wait_for(lambda: not namespace.all("pods"), "their pods to go")
+
+    with operator_with(chart("new", "worker:2")):
+        assert place("orders") == ("old", True)
+        assert namespace.template()["spec"]["containers"][0]["image"] == "worker:2"
+        assert place("unkept") == ("new", False)
+        assert place("edited", config={"cache": {"type": "configmap"}}) == (None, False)
+        counts(namespace, {"StoreKept": 1, "StoreChanged": 1})
+
+        identity = f"{namespace.name}/orders"
+        namespace.delete("flows")
+        assert place("renamed", stateId=identity) == ("old", True)
+        annotate(namespace, "renamed", "current")
+        namespace.wait_for("Available", "renamed", start_pods=True, where=lambda status: "nextStore" not in status)
+        namespace.delete("flows", "renamed")
+        assert place("last", stateId=identity) == ("new", False)
+        counts(namespace, {"StoreKept": 2, "StoreChanged": 2})
 
 
 @pytest.mark.long

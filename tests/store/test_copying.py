@@ -222,6 +222,26 @@ async def test_the_next_leader_goes_on_even_if_its_clock_is_behind(server, flowg
     assert stored["position"]["count"] == 3
 
 
+async def test_the_state_of_another_flow_is_overwritten_only_when_that_flow_is_named(server, flowgen, opened, tmp_path):
+    old, new = [await opened(nats(server, name), "shop/orders") for name in ("old", "new")]
+    for state, position in ((old, 1), (new, 2)):
+        await state.cursors.put("tick", cursor(position))
+        await state.leases.put("flow", b'{"version": 1, "uid": "theirs"}')
+    metadata = {"name": "orders", "namespace": "shop", "uid": "ours"}
+    spec = yaml.safe_load((tmp_path / "ticks.yaml").read_text())
+    manifest = {"apiVersion": "flowgen.io/v1alpha1", "kind": "Flow", "metadata": metadata, "spec": spec}
+    (tmp_path / "orders.yaml").write_text(yaml.safe_dump(manifest))
+    command = ("state", "copy", "orders.yaml", "-c", "old.yaml", "--to", "new.yaml", "--overwrite")
+    before = await contents(new)
+
+    refused = flowgen(*command)
+    assert (refused.returncode, await contents(new)) == (1, before)
+    assert "--take-over=theirs" in refused.stderr
+
+    assert flowgen(*command, "--take-over=theirs").returncode == 0
+    assert await values(new) == await values(old)
+
+
 @pytest.mark.parametrize(
     ("source", "to", "message"),
     [

@@ -1,6 +1,8 @@
 """The Job or the CronJob of a Flow with `runAs: Job`. Their pods are the Deployment's, but for how they end."""
 
-from flowgen.flows.resource import GROUP, JOB_VARIABLE, MAX_NAME_LENGTH
+import json
+
+from flowgen.flows.resource import GROUP, JOB_VARIABLE, MAX_NAME_LENGTH, POD_TEMPLATE_FILE, POD_TEMPLATE_SUFFIX
 from flowgen_operator.builders.revisions import JobPlan, Revision
 from flowgen_operator.builders.state import USER_ANNOTATION
 from flowgen_operator.names import REVISION_LABEL, Body, child_metadata, digest, labels
@@ -65,6 +67,20 @@ def build_job(flow: Body, template: Body, suspend: bool) -> Body:
         "kind": "Job",
         "metadata": child_metadata(flow, name) | template["metadata"],
         "spec": template["spec"] | {"suspend": suspend},
+    }
+
+
+def pod_template_name(flow: Body) -> str:
+    return f"{flow['metadata']['name']}{POD_TEMPLATE_SUFFIX}"
+
+
+def build_pod_template(flow: Body, template: Body) -> Body:
+    """For the pods of `kubectl flowgen`."""
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": child_metadata(flow, pod_template_name(flow)),
+        "data": {POD_TEMPLATE_FILE: json.dumps(template["spec"]["template"], sort_keys=True)},
     }
 
 

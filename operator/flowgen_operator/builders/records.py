@@ -33,6 +33,10 @@ class DefaultsRecord(BaseModel, frozen=True):
     keeps_state: bool = False
     # The annotation allows one move, so that one left in place does not allow the next by surprise.
     annotation_is_spent: bool = False
+    # Whether an earlier Flow of its identity has run on the store.
+    is_inherited: bool = False
+    # A digest of what was last noted for a later Flow, which saves reading that note.
+    noted: str = ""
 
 
 def record_name(flow: Body) -> str:
@@ -41,7 +45,11 @@ def record_name(flow: Body) -> str:
 
 def build_record(flow: Body, record: DefaultsRecord) -> Body:
     metadata = child_metadata(flow, record_name(flow), {ROLE_LABEL: DEFAULTS_ROLE})
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {_FILE: record.model_dump_json()}}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": record_data(record)}
+
+
+def record_data(record: DefaultsRecord) -> dict[str, str]:
+    return {_FILE: record.model_dump_json()}
 
 
 def stored_record(config_map: Body | None) -> DefaultsRecord | None:

@@ -38,6 +38,9 @@ RIVALS_ANNOTATION = f"{GROUP}/rivals"
 HAD_STATE_ANNOTATION = f"{GROUP}/had-state"
 # In the pod of a Job, the name of that Job.
 JOB_VARIABLE = "FLOWGEN_JOB"
+# A completed Flow has no present Job, so the ConfigMap with its name and this ending has its pod template.
+POD_TEMPLATE_SUFFIX = "-flowgen-pod"
+POD_TEMPLATE_FILE = "template.json"
 MOST_PROBLEMS = 10
 SECONDS_BETWEEN_BACKLOGS = 30.0
 SECONDS_BETWEEN_SUCCESSES = 600.0

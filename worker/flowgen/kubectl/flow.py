@@ -1,9 +1,10 @@
 """A Flow in a cluster, and the objects that run it."""
 
+import json
 import re
 
 from flowgen.errors import PermanentError
-from flowgen.flows.resource import GROUP, MAX_NAME_LENGTH, NAME_PATTERN
+from flowgen.flows.resource import GROUP, MAX_NAME_LENGTH, NAME_PATTERN, POD_TEMPLATE_FILE, POD_TEMPLATE_SUFFIX
 from flowgen.kubectl.client import Body, Kubectl
 
 WORKER = "worker"
@@ -36,6 +37,10 @@ class ClusterFlow:
 
     def pod_template(self) -> Body:
         """That of the revision in effect, which the operator keeps while the Flow is suspended."""
+        if self.status.get("runs", {}).get("completed"):
+            kept = self.kubectl.get("configmaps", self.name + POD_TEMPLATE_SUFFIX)
+            if kept and is_owned_by(kept, self.body["metadata"]["uid"]):
+                return dict(json.loads(kept["data"][POD_TEMPLATE_FILE]))
         kinds = ["deployments.apps", "cronjobs.batch", "jobs.batch"]
         for kind in kinds[1:] + kinds[:1] if self.spec.get("runAs") == "Job" else kinds:
             if found := self.owned(kind):

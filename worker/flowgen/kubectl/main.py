@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from flowgen.cli.parameters import Domain, FromFlow, Task
-from flowgen.cli.state import Overwrite
+from flowgen.cli.state import Overwrite, TakeOver
 from flowgen.errors import FlowgenError, PermanentError
 from flowgen.kubectl.client import Kubectl
 from flowgen.kubectl.flow import ClusterFlow
@@ -105,11 +105,17 @@ def replay(
 
 
 @state.command(epilog=_FLAGS)
-def copy(context: typer.Context, name: Name, overwrite: Overwrite = False, patience: Patience = 120) -> None:
+def copy(
+    context: typer.Context,
+    name: Name,
+    overwrite: Overwrite = False,
+    take_over: TakeOver = None,
+    patience: Patience = 120,
+) -> None:
     """Copy a suspended Flow's state from the store that it remembers to the operator's present one."""
     from flowgen.kubectl.moving import copy_state
 
-    raise typer.Exit(copy_state(ClusterFlow(context.obj, name), overwrite, patience))
+    raise typer.Exit(copy_state(ClusterFlow(context.obj, name), overwrite, take_over, patience))
 
 
 def _take_kubectl_flags(arguments: list[str]) -> tuple[dict[str, str], list[str]]:

@@ -17,7 +17,7 @@ _LOGIN_DIRECTORY = "/etc/flowgen/next-store"
 _WRONG_USAGE = 2
 
 
-def copy_state(flow: ClusterFlow, overwrite: bool, patience: float) -> int:
+def copy_state(flow: ClusterFlow, overwrite: bool, take_over: str | None, patience: float) -> int:
     if "nextStore" not in flow.status:
         raise PermanentError(f"the Flow '{flow.name}' has no store to move to: its status has no nextStore")
     patch = f"kubectl -n {flow.body['metadata']['namespace']} patch flow {flow.name} --type=merge -p"
@@ -29,6 +29,7 @@ def copy_state(flow: ClusterFlow, overwrite: bool, patience: float) -> int:
 
     template, cache = _with_login(flow.pod_template(), flow.status["nextStore"])
     arguments = ["state", "copy", *flow_arguments(template["spec"]), f"--to={_CONFIG}", *["--overwrite"] * overwrite]
+    arguments += [f"--take-over={take_over}"] if take_over else []
     with temporary_pod(flow, template, "copy", patience) as pod:
         code = execute(flow.kubectl, pod, arguments, {_CONFIG: json.dumps({"cache": cache}).encode()})
     if code == _WRONG_USAGE:

@@ -21,9 +21,8 @@ from flowgen.flows.resource import HAD_STATE_ANNOTATION, RIVALS_ANNOTATION
 from flowgen.flows.statefulness import keeps_state
 from flowgen.store.config import CacheSettings
 from flowgen.store.interface import Change, Entry, FlowState, StateWithheld, Store
+from flowgen.store.marks import MARK, mark_of, uid_in
 
-_MARK = "flow"  # among the leases
-_FORMAT_VERSION = 1
 _SECONDS_TO_ANSWER = 3.0
 _SECONDS_BETWEEN_TRIES = 30.0
 # An API server that is restarting answers again by then. One that a network policy hides never does.
@@ -45,7 +44,7 @@ class StateGuard:
         """The stores for the flow to use. Raises `StateWithheld` while it must wait."""
         state = self._state
         # In this order: the operator names a rival before any worker of that rival can leave its mark.
-        mark = await state.leases.get(_MARK)
+        mark = await state.leases.get(MARK)
         try:
             metadata = await self._metadata()
         except FlowgenError as error:
@@ -54,7 +53,7 @@ class StateGuard:
             return await self._admit_unchecked(flow, mark, error)
         notes = metadata.get("annotations", {})
         self._is_remembered = notes.get(HAD_STATE_ANNOTATION) == self._place
-        if rival := orjson.loads(notes.get(RIVALS_ANNOTATION, "{}")).get(_uid_in(mark)):
+        if rival := orjson.loads(notes.get(RIVALS_ANNOTATION, "{}")).get(uid_in(mark)):
             raise StateWithheld(
                 "StateInUse",
                 f"waits because the Flow '{rival}' already keeps its state under the same identity in this store. "
@@ -63,8 +62,8 @@ class StateGuard:
         has_cursors = await self._has_cursors()
         if self._is_remembered and not (mark or has_cursors or await state.cache.list()):
             raise self._lost(metadata)
-        needs_a_mark = (self._is_shared or self._is_remembered) and _uid_in(mark) != self._uid
-        if needs_a_mark and not await state.leases.compare_and_set(_MARK, self._mark(), mark and mark.revision):
+        needs_a_mark = (self._is_shared or self._is_remembered) and uid_in(mark) != self._uid
+        if needs_a_mark and not await state.leases.compare_and_set(MARK, mark_of(self._uid), mark and mark.revision):
             return await self.admit(flow)
         if has_cursors:
             await self.remember()
@@ -76,7 +75,7 @@ class StateGuard:
             return
         self._next_try = time.monotonic() + _SECONDS_BETWEEN_TRIES
         try:
-            await self._state.leases.compare_and_set(_MARK, self._mark(), None)
+            await self._state.leases.compare_and_set(MARK, mark_of(self._uid), None)
             await self._metadata({"annotations": {HAD_STATE_ANNOTATION: self._place}})
             self._is_remembered, self._next_try = True, 0.0
         except FlowgenError as error:
@@ -84,7 +83,7 @@ class StateGuard:
 
     async def explain_missing_cursor(self) -> None:
         """Raises if the store was emptied while the worker ran."""
-        if not self._is_remembered or await self._state.leases.get(_MARK) or await self._has_cursors():
+        if not self._is_remembered or await self._state.leases.get(MARK) or await self._has_cursors():
             return
         metadata = await self._metadata()
         if metadata.get("annotations", {}).get(HAD_STATE_ANNOTATION) == self._place:
@@ -94,7 +93,7 @@ class StateGuard:
     async def _admit_unchecked(self, flow: CheckedFlow, mark: Entry | None, error: FlowgenError) -> FlowState:
         """State in NATS needs no Kubernetes API, which may be down, or closed to the pod for good."""
         log = structlog.get_logger().bind(error=describe(error))
-        if mark and _uid_in(mark) != self._uid:
+        if mark and uid_in(mark) != self._uid:
             raise TransientError(
                 "it has another Flow's mark, and only the Kubernetes API can tell whether that Flow is gone: "
                 + describe(error)
@@ -119,9 +118,6 @@ class StateGuard:
             stack.push_async_callback(api.close)
             patch = {"metadata": changes} if changes else None
             return dict((await api.request(self._status, _SECONDS_TO_ANSWER, whole=False, patch=patch))["metadata"])
-
-    def _mark(self) -> bytes:
-        return orjson.dumps({"version": _FORMAT_VERSION, "uid": self._uid})
 
     def _lost(self, status: dict[str, Any]) -> StateWithheld:
         return StateWithheld(
@@ -193,10 +189,6 @@ class _NotedCursors(_Noted):
 def _is_state(cursor_key: str) -> bool:
     """Notes about crashes lie among the cursors, and any flow can do without them."""
     return not cursor_key.startswith(".")
-
-
-def _uid_in(mark: Entry | None) -> str | None:
-    return orjson.loads(mark.value).get("uid") if mark else None
 
 
 def _digest(settings: CacheSettings) -> str:

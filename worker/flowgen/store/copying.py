@@ -14,6 +14,7 @@ from flowgen.errors import FlowgenError, PermanentError
 from flowgen.events import json_codec
 from flowgen.store.interface import Entry, FlowState, Store
 from flowgen.store.leases import DURATION, Lease, holder_name
+from flowgen.store.marks import MARK, uid_in
 
 _READS_AT_ONCE = 32
 # Writes that wait together are one request to a ConfigMap.
@@ -82,6 +83,17 @@ async def refuse_while_held(lease: Lease, place: str, tell: Callable[[str], None
 
     if holder := await lease.live_holder(waiting):
         raise PermanentError(f"{holder} holds the flow's lease in the {place}; stop the flow's workers first")
+
+
+async def refuse_another_flows(source: FlowState, destination: FlowState, uid: str, take_over: str | None) -> None:
+    """A flow file has no `uid`, so it stands for the Flow that has marked the source."""
+    theirs = uid_in(await destination.leases.get(MARK))
+    if theirs not in (None, take_over, uid or uid_in(await source.leases.get(MARK))):
+        raise PermanentError(
+            f"another Flow, with the uid {theirs}, has used this identity in the destination. Nothing was copied. "
+            "`kubectl get flows -A -o custom-columns=NS:.metadata.namespace,NAME:.metadata.name,UID:.metadata.uid` "
+            f"shows whether it still exists. If it is gone and its state may go too, add --take-over={theirs}"
+        )
 
 
 class StateCopy:

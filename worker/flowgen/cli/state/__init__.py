@@ -13,6 +13,9 @@ Flow = Annotated[Path, typer.Argument(metavar="FLOW", help="A flow file or a Flo
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace or delete whatever differs in the flow's state at the destination.")
 ]
+TakeOver = Annotated[
+    str | None, typer.Option(metavar="UID", help="Copy although the Flow with this uid has used the destination.")
+]
 
 
 @commands.command()
@@ -23,6 +26,7 @@ def copy(
     resources: Resources = None,
     credentials: Credentials = None,
     overwrite: Overwrite = False,
+    take_over: TakeOver = None,
 ) -> None:
     """Copy a stopped flow's cursors and cache to another store.
 
@@ -30,4 +34,4 @@ def copy(
     """
     from flowgen.cli.state import copying as body
 
-    raise typer.Exit(body.copy(flow, to, config, resources, credentials, overwrite))
+    raise typer.Exit(body.copy(flow, to, config, resources, credentials, overwrite, take_over))

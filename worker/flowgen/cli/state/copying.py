@@ -12,11 +12,17 @@ from flowgen.cli.state.opening import exit_unless_sound, load_flow, opened, requ
 from flowgen.errors import PermanentError
 from flowgen.flows.loading import Loader
 from flowgen.runtime.logs import one_line, set_up_logs
-from flowgen.store.copying import Copied, StateCopy
+from flowgen.store.copying import Copied, StateCopy, refuse_another_flows
 
 
 def copy(
-    path: Path, to: Path, config: Path | None, resources: Path | None, credentials: Path | None, overwrite: bool
+    path: Path,
+    to: Path,
+    config: Path | None,
+    resources: Path | None,
+    credentials: Path | None,
+    overwrite: bool,
+    take_over: str | None,
 ) -> int:
     set_up_logs()
     flow = load_flow(path, config, resources)
@@ -35,6 +41,7 @@ def copy(
             opened(flow.identity, flow.app, credentials, "source") as source,
             opened(flow.identity, loader.app, credentials, "destination") as destination,
         ):
+            await refuse_another_flows(source, destination, flow.incarnation, take_over)
             return await StateCopy(source, destination, overwrite, _tell).run()
 
     try:
