@@ -43,8 +43,8 @@ def _once_seen(flow: ClusterFlow) -> ClusterFlow:
     while not flow.is_seen():
         if time.monotonic() > deadline:
             raise PermanentError(
-                f"the operator has not seen the latest spec of the Flow '{flow.name}' in {_SECONDS_FOR_THE_OPERATOR} s; "
-                "is it running, and does it watch this namespace?"
+                f"the operator has not seen the latest spec of the Flow '{flow.name}' in "
+                f"{_SECONDS_FOR_THE_OPERATOR} s; is it running, and does it watch this namespace?"
             )
         time.sleep(_SECONDS_BETWEEN_LOOKS)
         flow = ClusterFlow(flow.kubectl, flow.name)
