@@ -5,13 +5,14 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from flowgen.kubectl.executing import python_command
 from tests.operator.support import HOOK, SHOW, Namespace, flow
-from tests.operator.test_jobs import as_job, end, generate
+from tests.operator.test_jobs import as_job, end, generate, pending_pod
 from tests.support.kubectl_plugin import plugin_path
 from tests.support.servers import Process, wait_for
 
@@ -90,6 +91,27 @@ def test_a_missing_right_is_named(cluster, shop, plugin):
     ]:
         [line] = plugin(*arguments.split(), login).stderr.splitlines()
         assert line.endswith(f"reader needs the right to 'create' {resource} in the namespace {shop.name}")
+
+
+def test_a_run_waits_for_the_operator_to_see_an_edit_and_is_refused_at_no_replicas(operator, namespace, env, tmp_path):
+    command = ["kubectl", "flowgen", "run", "orders", "-n", namespace.name]
+    namespace.apply(as_job(HOURLY, replicas=0))
+    refused = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, timeout=60)
+    assert (refused.returncode, namespace.all("jobs")) == (1, [])
+    assert "has `replicas: 0`" in refused.stderr
+
+    with ExitStack() as stack:
+        os.kill(operator.pid, signal.SIGSTOP)
+        try:
+            namespace.apply(as_job(HOURLY, worker={"image": "newer"}))
+            run = stack.enter_context(Process(command, tmp_path / "log", env=env))
+            run.wait_for_output("Waiting for the operator")
+        finally:
+            os.kill(operator.pid, signal.SIGCONT)
+        wait_for(lambda: not run.running, "the command to end")
+
+    assert "Started the Job" in run.output() and "warning" not in run.output()
+    assert pending_pod(namespace)["spec"]["containers"][0]["image"] == "newer"
 
 
 def temporary_pods(shop):
