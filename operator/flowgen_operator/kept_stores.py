@@ -14,6 +14,10 @@ _PART = "store"
 _NO_DEFAULTS = Defaults(worker={}, app={})
 
 
+def name_for(identity: str) -> str:
+    return object_name(identity, _PART)
+
+
 def worth_keeping(flow: Body, record: DefaultsRecord) -> DefaultsRecord | None:
     """The part of the Flow's record that a later Flow of its identity needs."""
     spec = flow["spec"]
@@ -49,4 +53,4 @@ async def keep(api: Api, flow: Body, identity: str, kept: DefaultsRecord | None)
 
 
 def _key(flow: Body, identity: str) -> Key:
-    return key_of(flow)._replace(name=object_name(identity, _PART))
+    return key_of(flow)._replace(name=name_for(identity))

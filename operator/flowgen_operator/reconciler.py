@@ -157,7 +157,8 @@ class _Pass:
         except Blocked as blocked:
             observed.blocked = observed.blocked or blocked
         await self._diagnose()
-        await self._upgrade.judge(self._config_maps, await self._state.list_pods() if observed.jobs else [])
+        job_pods = await self._state.list_pods() if observed.jobs else []
+        await self._upgrade.judge(self._config_maps, self._state.names(), job_pods)
         await self._write_status()
         await self._prune()
         await self._state.tidy()

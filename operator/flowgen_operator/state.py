@@ -4,7 +4,7 @@ The status object is named after the identity and always belongs to its Flow, so
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from flowgen.flows.resource import KIND, ROLE_LABEL, PodReport
 from flowgen.store.configmap_format import IDENTITY_ANNOTATION, NAME_PREFIX, PARTS, STATUS_PART, object_name
@@ -71,6 +71,10 @@ class State:
         for part in self._stores_of(revision):
             await self._provide(identity, part)
 
+    def names(self) -> Collection[str]:
+        """Of the Flow's state ConfigMaps."""
+        return self._config_maps.keys()
+
     def status_object(self, revision: Revision) -> Body:
         """Once the revision has been provided."""
         return self._config_maps[object_name(identity_of(self._flow, revision), STATUS_PART)]
@@ -94,7 +98,8 @@ class State:
         if builders.access_name(flow) in accounts:
             wanted.insert(0, builders.build_service_account(flow))
         for body in wanted:
-            self._access[body["kind"]] = await ensure(self._api, flow, body, self._access[body["kind"]])
+            live = await ensure(self._api, flow, body, self._access[body["kind"]])
+            self._access[body["kind"]] = await self._without_owner(body["kind"], live)
         self._granted = names
 
     async def reports(self) -> dict[str, PodReport]:
@@ -112,6 +117,15 @@ class State:
                 for part in PARTS:
                     if name == object_name(identity := notes.get(IDENTITY_ANNOTATION, ""), part):
                         await self._take_up(item, self._wanted(identity, part))
+
+    async def _without_owner(self, kind: str, live: Body) -> Body:
+        """An apply leaves an owner that was set by hand. With it, the rights would go before the pods drain."""
+        if not owns(self._flow, live):
+            return live
+        metadata = live["metadata"]
+        others = [owner for owner in metadata["ownerReferences"] if owner["uid"] != self._flow["metadata"]["uid"]]
+        changes = {"ownerReferences": others, "resourceVersion": metadata["resourceVersion"]}
+        return await self._api.merge(kind, key_of(live), {"metadata": changes})
 
     def _stores_of(self, revision: Revision) -> tuple[str, ...]:
         return PARTS if revision.record.needs.config_map_store or self._moves_to_config_maps else ()

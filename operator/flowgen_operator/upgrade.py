@@ -1,7 +1,7 @@
 """Which image, defaults and store one Flow runs on: those of its record, until it is its turn for the present ones."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -84,7 +84,7 @@ class Upgrade:
             raise
         await self._post()
 
-    async def judge(self, config_maps: Mapping[str, Body], job_pods: list[Body]) -> None:
+    async def judge(self, config_maps: Mapping[str, Body], state_names: Collection[str], job_pods: list[Body]) -> None:
         """Ends the Flow's turn or halts the rollout, and says so in `observed`."""
         reason, _ = readiness(self._flow, self._observed)
         turn, deployment = self._record.turn, self._observed.deployment
@@ -103,7 +103,7 @@ class Upgrade:
         elif turn and not self._has_pods() and (not turn.failure or self._is_stopped()):
             turn = None
         self._update(turn=turn)
-        await self._note_store()
+        await self._note_store(state_names)
         with suppress(Blocked):  # `choose` has reported it
             await self._save()
         started = [pod for pod in job_pods if pods.is_ready(pod) or pod["status"].get("phase") == "Succeeded"]
@@ -132,12 +132,13 @@ class Upgrade:
             self._update(defaults=stores.with_store_of(self._present, kept.defaults))
         self._update(is_inherited=True)
 
-    async def _note_store(self) -> None:
+    async def _note_store(self, state_names: Collection[str]) -> None:
         target, record = self._observed.target, self._record
         if not target or self._observed.blocked or not self._has_run():
             return
         identity, kept = identity_of(self._flow, target), kept_stores.worth_keeping(self._flow, record)
-        if (noted := digest([identity, kept and kept.model_dump()])) == record.noted:
+        is_missing = kept is not None and kept_stores.name_for(identity) not in state_names
+        if (noted := digest([identity, kept and kept.model_dump()])) == record.noted and not is_missing:
             return
         try:
             earlier = await kept_stores.keep(self._api, self._flow, identity, kept)

@@ -10,7 +10,7 @@ import pytest
 
 from flowgen.store.configmap_format import object_name
 from flowgen_operator.defaults import Defaults
-from tests.operator.support import SHOW, TICK, counts, flow
+from tests.operator.support import SHOW, TICK, config_map, counts, flow
 from tests.operator.test_upgrades import annotate, chart, operator_with  # noqa: F401
 from tests.support.configmap_store import pod_environment
 from tests.support.kubectl_plugin import plugin_path
@@ -43,9 +43,6 @@ def test_a_flow_on_nats_gets_config_maps_to_copy_its_state_to(cluster, namespace
         (tmp_path / "to.yaml").write_text(json.dumps({"cache": status["nextStore"]["cache"]}))
         assert "Cursors: 1." in flowgen("state", "copy", "flow.yaml", "--to=to.yaml")
         copied = cursor()
-        namespace.delete("flows")
-        namespace.apply(flow(BACKFILL, SHOW, suspend=True))
-        assert namespace.wait_for("Suspended")["status"]["store"] == status["store"]
         annotate(namespace, "orders", "current")
         namespace.wait_for("Suspended", where=lambda status: status["store"]["cache"]["type"] == "configmap")
         flowgen("run", "flow.yaml")
@@ -86,6 +83,21 @@ def test_a_flow_that_is_created_again_or_renamed_stays_on_the_store_of_its_ident
         namespace.delete("flows", "renamed")
         assert place("last", stateId=identity) == ("new", False)
         counts(namespace, {"StoreKept": 2, "StoreChanged": 2})
+
+
+@pytest.mark.long
+def test_the_note_of_a_store_is_put_back_and_spares_a_strangers_config_map(namespace, operator_with):  # noqa: F811
+    note, foreign = (object_name(f"{namespace.name}/{name}", "store") for name in ("orders", "other"))
+    with operator_with(chart("old")):
+        status = namespace.run(config_map(foreign, {"a": "b"}, False), flow(TICK, SHOW, name="other"))["status"]
+        assert "cannot be noted" in status["warnings"][-1]
+        assert namespace.get("configmaps", foreign)["data"] == {"a": "b"}
+
+        namespace.run(flow(TICK, SHOW))
+        data = namespace.get("configmaps", note)["data"]
+        namespace.delete("configmaps", note)
+        namespace.run(flow(TICK, SHOW, replicas=2))
+        assert namespace.get("configmaps", note)["data"] == data
 
 
 @pytest.mark.long

@@ -2,7 +2,10 @@
 
 import itertools
 import json
+import os
+import re
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +14,7 @@ from flowgen_operator.defaults import Defaults
 from flowgen_operator.stores import moves_tasks, place_of, with_store_of
 from tests.operator.support import (
     HOOK,
+    ROOT,
     SHOW,
     TICK,
     Operator,
@@ -22,7 +26,7 @@ from tests.operator.support import (
     set_status,
     worker_of,
 )
-from tests.support.servers import wait_for
+from tests.support.servers import run, wait_for
 
 STORE = "flowgen.io/store"
 YEARLY = {"generate": {"name": "tick", "cron": "0 0 1 7 *"}}
@@ -302,3 +306,21 @@ def test_a_flow_that_spells_out_the_path_of_the_login_keeps_it(folder, moves):
 def test_a_login_in_the_url_stays_out_of_the_status():
     cache = {"type": "nats", "url": "nats://me:p@ss@a:4222, token@b:4222,nats://c", "history": 2}
     assert place_of(cache) == {"type": "nats", "url": "nats://a:4222, b:4222,nats://c"}
+
+
+@pytest.mark.long
+def test_the_owner_that_the_steps_for_a_rollback_set_is_removed_again(cluster, namespace, operator_with):
+    def owned():
+        kinds = ("serviceaccounts", "roles", "rolebindings")
+        return ["ownerReferences" in namespace.get(kind, "orders-flowgen-worker")["metadata"] for kind in kinds]
+
+    with operator_with(chart()):
+        namespace.run(flow(TICK, SHOW))
+    [steps] = re.findall(r"```sh\n(kubectl get flows -A.*?)```", (ROOT / "docs/upgrades.md").read_text(), re.DOTALL)
+    env = {"PATH": f"{Path(cluster.kubectl).parent}:{os.defpath}", "KUBECONFIG": str(cluster.kubeconfig)}
+    run("sh", "-c", steps.replace(" -A ", f" -n {namespace.name} "), env=os.environ | env)
+    assert all(owned())
+
+    with operator_with(chart()):
+        wait_for(lambda: not any(owned()), "the owner to go")
+        namespace.wait_for("Available")
