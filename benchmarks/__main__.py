@@ -1,4 +1,4 @@
-"""`make bench`: runs the scenarios of docs/performance.md, and prints their tables."""
+"""`make bench`: runs the scenarios of docs/production/performance.md, and prints their tables."""
 
 import argparse
 import shlex

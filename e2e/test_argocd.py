@@ -111,7 +111,7 @@ def test_the_tutorial(cluster, argocd, nats, tmp_path):
         with ThreadPoolExecutor() as pool:
             pool.submit(supply_the_login)
             repository = {"REPO": f"{argocd.git_url}/shop"}
-            output = follow("docs/tutorial.md", tmp_path, enter=[cluster.rig.enter], env=repository)
+            output = follow("docs/start/tutorial.md", tmp_path, enter=[cluster.rig.enter], env=repository)
         assert '"currency":"CHF"' in output
     finally:
         argocd.clients.kubectl("delete", "application/flows", "--ignore-not-found")

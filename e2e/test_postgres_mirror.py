@@ -48,7 +48,9 @@ def test_a_change_of_leader_loses_nothing(namespace, databases):
         login = {"login.json": json.dumps(database.login(host=NODE_ADDRESS))}
         namespace.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": login})
     secrets = [{"secret": "shop"}, {"secret": "reports"}]
-    apply_and_wait(namespace, flow("mirror", example("postgres/mirror.yaml")["tasks"], replicas=2, credentials=secrets))
+    apply_and_wait(
+        namespace, flow("mirror", example("postgres-mirror/mirror.yaml")["tasks"], replicas=2, credentials=secrets)
+    )
 
     def reader():
         query = "SELECT host(client_addr) FROM pg_stat_replication JOIN pg_replication_slots ON active_pid = pid"

@@ -17,11 +17,13 @@ def test_the_first_flow_answers_as_the_readme_says(tmp_path):
 
 
 def test_the_tutorial_as_far_as_the_cluster(tmp_path):
-    assert "The live view is at" in follow("docs/tutorial.md", tmp_path, ["Write a flow", "Test it", "Watch it run"])
+    assert "The live view is at" in follow(
+        "docs/start/tutorial.md", tmp_path, ["Write a flow", "Test it", "Watch it run"]
+    )
 
 
 def test_the_example_of_a_flow_test(tmp_path):
-    assert "ok   only a new address" in follow("docs/testing.md", tmp_path)
+    assert "ok   only a new address" in follow("docs/writing/testing.md", tmp_path)
 
 
 def test_links_among_the_pages_lead_somewhere():

@@ -32,7 +32,9 @@ def reference_pages() -> dict[str, str]:
         "## Fields of every processor",
         _table(ProcessorConfig, hidden=tuple(TaskConfig.model_fields)),
     )
-    pages["flow-test.md"] = _page("Flow test", "The fields of a [`*.test.yaml` file](../testing.md).", _table(Suite))
+    pages["flow-test.md"] = _page(
+        "Flow test", "The fields of a [`*.test.yaml` file](../writing/testing.md).", _table(Suite)
+    )
     pages["app-config.md"] = _page(
         "App config",
         "The file of `--config`, or a Flow's `spec.config`. The variable `APP_A__B` overrides `a.b`.",
@@ -45,7 +47,8 @@ def reference_pages() -> dict[str, str]:
     )
     pages["api.md"] = _page(
         "flowgen.api",
-        "All that a task or a [plugin](../plugins.md) imports. [Adding a task](../adding-a-task.md) shows it in use.",
+        "All that a task or a [plugin](../writing/plugins.md) imports. "
+        "[Adding a task](../contributing/adding-a-task.md) shows it in use.",
         *api_sections(),
     )
     return pages
@@ -80,8 +83,9 @@ def _task_page(task_type: TaskType) -> str:
     if task_type.aliases:
         notes.append(f"It also loads as {', '.join(f'`{alias}`' for alias in task_type.aliases)}.")
     examples = [
-        f"[{path.relative_to(ROOT / 'examples')}](../../{path.relative_to(ROOT)})"
-        for path in sorted((ROOT / "examples").rglob("*.yaml"))
+        f"[{path.relative_to(folder)}](../../{path.relative_to(ROOT)})"
+        for folder in (ROOT / "examples", ROOT / "worker/flowgen/templates")
+        for path in sorted(folder.rglob("*.yaml"))
         if f"- {task_type.name}:" in path.read_text()
     ]
     if examples:

@@ -94,13 +94,13 @@ podMonitor:
   labels: {}
 
 prometheusRule:
-  # Alert rules for the Prometheus Operator, which docs/alerts.md explains. They read what `podMonitor` scrapes.
+  # Alert rules for the Prometheus Operator, which docs/production/alerts.md explains. They read what `podMonitor` scrapes.
   enabled: false
   # What your Prometheus selects PrometheusRules by.
   labels: {}
   # Labels for every alert, such as a team for Alertmanager to route by. An alert's own `labels` win.
   alertLabels: {}
-  # The address of the docs/ folder in your copy of this repository. Each alert links to a section of alerts.md there.
+  # The address of the docs/ folder in your copy of this repository. Each alert links to its section of the manual.
   manualUrl: docs
   alerts:
     FlowgenFlowUnhealthy: {enabled: true, for: 5m, labels: {severity: critical}}

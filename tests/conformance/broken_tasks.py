@@ -1,4 +1,4 @@
-"""Tasks that each have one fault. test_broken_tasks.py runs this file beside the code of docs/adding-a-task.md."""
+"""Tasks that each have one fault. test_broken_tasks.py runs this file beside the code of "Adding a task"."""
 
 import asyncio
 import socket

@@ -1,10 +1,10 @@
-"""The code of docs/adding-a-task.md."""
+"""The code of docs/contributing/adding-a-task.md."""
 
 import re
 
 from tests.support.flows import REPOSITORY
 
-PAGE = (REPOSITORY / "docs/adding-a-task.md").read_text()
+PAGE = (REPOSITORY / "docs/contributing/adding-a-task.md").read_text()
 FILES = dict(re.findall(r"Save\sthis\sas\s`(\S+)`\.\n\n```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE))
 
 

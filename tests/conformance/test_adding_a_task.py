@@ -1,4 +1,4 @@
-"""The code of docs/adding-a-task.md works as it stands."""
+"""The code of docs/contributing/adding-a-task.md works as it stands."""
 
 import importlib
 import re

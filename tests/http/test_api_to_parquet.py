@@ -62,7 +62,7 @@ def worker_for(folder, server, config=None, **changes):
     orders = {"rate_limit": "1000/s", "retry": {"initial_backoff": "10ms"}}
     changes = {"tick": {"interval": "200ms"}, "orders": orders, "pages": {"size": 4, "timeout": "500ms"}, **changes}
     # Without a lease, a new worker need not wait for that of the one that was killed.
-    flow = example("http/api_to_parquet.yaml", **changes) | {"require_leader_election": False}
+    flow = example("api-to-parquet/api_to_parquet.yaml", **changes) | {"require_leader_election": False}
     return WorkerProcess(folder / "worker", flow, config, env={"API_URL": server.url, "LAKE_URL": f"file://{folder}"})
 
 

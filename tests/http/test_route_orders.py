@@ -24,7 +24,7 @@ async def test_the_example_checks_enriches_and_routes(tmp_path, monkeypatch):
     (tmp_path / "shop/webhook.json").write_text('{"secret": "s3cret"}')
     async with RawTestServer(api) as server, aiohttp.ClientSession() as session:
         monkeypatch.setenv("API", str(server.make_url("")).rstrip("/"))
-        async with running(example("http/route_orders.yaml"), credentials=tmp_path) as flow:
+        async with running(example("webhook/route_orders.yaml"), credentials=tmp_path) as flow:
 
             async def post(secret=b"s3cret", **changes):
                 body = json.dumps({"id": "a", "customer_id": 1, "cents": 450} | changes).encode()
@@ -44,6 +44,6 @@ async def test_the_example_checks_enriches_and_routes(tmp_path, monkeypatch):
 
 
 def test_the_graph_labels_each_route():
-    drawn = flowgen("graph", REPOSITORY / "examples/http/route_orders.yaml").stdout
+    drawn = flowgen("graph", REPOSITORY / "worker/flowgen/templates/webhook/route_orders.yaml").stdout
     assert 't2 -->|"otherwise"| t5' in drawn and "http_request into customer" in drawn
     assert 't2 -->|"event.data.customer.blocked #61;#61; true"| t3' in drawn

@@ -43,7 +43,7 @@ async def main(folder):
                 shoppers = [asyncio.create_task(shop(session, flow.url("/"))) for _ in range(60)]
                 await page.locator("[data-task=price]").click()
                 await page.locator("#events li").nth(24).wait_for()
-                await page.screenshot(path=REPOSITORY / "docs/live-view.png")
+                await page.screenshot(path=REPOSITORY / "docs/production/live-view.png")
                 for shopper in shoppers:
                     shopper.cancel()
 

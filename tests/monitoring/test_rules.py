@@ -247,7 +247,7 @@ def test_an_unhealthy_flows_alert_names_each_reason_and_task(rules, tmp_path):
             "summary": "The Flow shop/orders is not delivering.",
             "description": "Failing in the task send. Stalled in the task send. "
             "See: kubectl -n shop describe flow orders",
-            "runbook_url": "docs/alerts.md#flowgenflowunhealthy",
+            "runbook_url": "docs/production/alerts.md#flowgenflowunhealthy",
         },
     }
 
@@ -287,7 +287,7 @@ def test_thresholds_labels_and_links_follow_the_values(tmp_path):
     assert DEGRADED not in alerts
     assert alerts[UNHEALTHY]["labels"] == {"severity": "page", "team": "data: #1"}
     assert alerts[BACKLOG]["labels"] == {"severity": "warning", "team": "data: #1"}
-    link = "https://git.example.com/flowgen/docs/alerts.md#flowgenbackloggrowing"
+    link = "https://git.example.com/flowgen/docs/production/alerts.md#flowgenbackloggrowing"
     assert alerts[BACKLOG]["annotations"]["runbook_url"] == link
     expected = {UNHEALTHY: (1, None), BACKLOG: (120, None), OVERDUE: (11, None), LOSSES["gaps"]: (20, 78)}
     assert_firing(tmp_path, resource["spec"], series, expected)

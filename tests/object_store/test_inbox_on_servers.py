@@ -71,11 +71,11 @@ async def test_the_example_stores_each_good_row_once_through_kills_and_an_outage
 
     async with Relay(lake.login["aws_endpoint"]) as relay:
         flow = example(
-            "object_store/inbox.yaml",
+            "csv-inbox/inbox.yaml",
             inbox={**lake.fields, "interval": "200ms", "backoff": ["100ms"], "max_in_flight": 8},
             parquet={**lake.fields, "client_options": {"aws_endpoint": relay.url}, "retry": {"max_attempts": 1}},
         )
-        arguments = ["--resources", REPOSITORY / "examples/object_store/resources"]
+        arguments = ["--resources", REPOSITORY / "worker/flowgen/templates/csv-inbox/resources"]
         with WorkerProcess(tmp_path, flow, arguments=arguments, env={"LAKE_URL": lake.url}) as worker:
 
             async def until_written(count):

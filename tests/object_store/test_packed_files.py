@@ -115,7 +115,7 @@ def test_a_large_file_is_never_held_whole(name):
 
 
 def formats_that_cannot_show_a_cut():
-    manual = (Path(__file__).parents[2] / "docs/file-formats.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/data/file-formats.md").read_text()
     return set(re.findall(r"^\| `(\w+)` \|", manual.partition("### Files that are cut short")[2].split("\n#")[0], re.M))
 
 

@@ -316,7 +316,9 @@ def test_the_owner_that_the_steps_for_a_rollback_set_is_removed_again(cluster, n
 
     with operator_with(chart()):
         namespace.run(flow(TICK, SHOW))
-    [steps] = re.findall(r"```sh\n(kubectl get flows -A.*?)```", (ROOT / "docs/upgrades.md").read_text(), re.DOTALL)
+    [steps] = re.findall(
+        r"```sh\n(kubectl get flows -A.*?)```", (ROOT / "docs/production/upgrades.md").read_text(), re.DOTALL
+    )
     env = {"PATH": f"{Path(cluster.kubectl).parent}:{os.defpath}", "KUBECONFIG": str(cluster.kubeconfig)}
     run("sh", "-c", steps.replace(" -A ", f" -n {namespace.name} "), env=os.environ | env)
     assert all(owned())

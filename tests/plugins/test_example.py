@@ -43,7 +43,7 @@ async def test_the_sink_does_not_join_its_line_to_one_that_was_cut_short(tmp_pat
 
 
 def test_the_manual_shows_its_dockerfile_and_entry_points_as_they_are():
-    page = (REPOSITORY / "docs/plugins.md").read_text()
+    page = (REPOSITORY / "docs/writing/plugins.md").read_text()
     for language, file in (("dockerfile", "Dockerfile"), ("toml", "pyproject.toml")):
         [block] = re.findall(f"```{language}\n(.*?)```", page, re.DOTALL)
         assert block in (EXAMPLE / file).read_text()

@@ -11,7 +11,7 @@ async def test_orders_are_enriched_by_a_lookup(db):
 
 async def test_stock_levels_are_upserted(db):
     db.sql("CREATE TABLE stock (sku text PRIMARY KEY, name text, count int)")
-    async with db.through(example("postgres/upsert_from_kafka.yaml")["tasks"][1]) as send:
+    async with db.through(example("kafka-to-postgres/upsert_from_kafka.yaml")["tasks"][1]) as send:
         await send({"sku": "kettle", "name": "Kettle", "count": 4})
         await send({"sku": "kettle", "count": 3})
     assert db.sql("TABLE stock") == [("kettle", "Kettle", 3)]

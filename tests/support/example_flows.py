@@ -1,5 +1,6 @@
-"""The flows in examples/."""
+"""The flows in examples/ and in the templates."""
 
+from flowgen.cli.init import TEMPLATES
 from flowgen.flows.documents import read_documents
 from flowgen.flows.loading import Loader
 from flowgen.flows.manifests import ship
@@ -7,7 +8,7 @@ from tools.programs import ROOT
 
 EXAMPLES = [
     path
-    for path in sorted((ROOT / "examples").rglob("*.yaml"))
+    for path in sorted([*(ROOT / "examples").rglob("*.yaml"), *TEMPLATES.glob("*/*.yaml")])
     if any(isinstance(document.value, dict) and "flow" in document.value for document in read_documents(path))
 ]
 

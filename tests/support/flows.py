@@ -4,6 +4,7 @@ import contextlib
 import subprocess
 from pathlib import Path
 
+from flowgen.cli.init import TEMPLATES
 from flowgen.conformance.harness.in_process import FREE_PORTS, Running, as_flow, load, running
 from flowgen.conformance.harness.probes import Feed, FeedConfig, Probe, ProbeConfig
 from flowgen.conformance.harness.watching import eventually
@@ -63,8 +64,8 @@ class Failed(Exception):
 
 
 def example(name, **changes):
-    """The flow of a file in examples/, with the fields of some tasks replaced: `example("a/b.yaml", sink={...})`."""
-    flow = as_flow((REPOSITORY / "examples" / name).read_text())
+    """The flow of an example or a template, with the fields of some tasks replaced: `example("a/b.yaml", sink={})`."""
+    flow = as_flow(next(filter(Path.exists, (REPOSITORY / "examples" / name, TEMPLATES / name))).read_text())
     tasks = {fields["name"]: fields for task in flow["tasks"] for fields in task.values()}
     for task, fields in changes.items():
         tasks[task].update(fields)

@@ -18,14 +18,22 @@ _PARTS = re.compile(r"^## ([^\n]*)|Save this as `(.*?)`|^```(\w+)\n(.*?)^```", r
 _NEXT = "=== the next block"
 
 
-def follow(page, home, sections=None, without=(), enter=(), env=None):
-    """Starts in a folder that looks like the checkout. `without` has the starts of commands to leave out."""
+def follow(page, home, sections=None, without=(), enter=(), env=None, replace=None):
+    """Starts in a folder that looks like the checkout.
+
+    `without` has the starts of commands to leave out. `replace` maps text of the page, such as a server's address, to
+    what this test has instead.
+    """
     checkout = home / "checkout"
     checkout.mkdir()
     for name in (".venv", "charts", "deploy"):
         (checkout / name).symlink_to(REPOSITORY / name)
     ports = {"3000": str(free_port()), "8081": str(free_port())} if not enter else {}
-    script, expected = _script((REPOSITORY / page).read_text(), sections, without)
+    text = (REPOSITORY / page).read_text()
+    for old, new in (replace or {}).items():
+        assert old in text
+        text = text.replace(old, new)
+    script, expected = _script(text, sections, without)
     script = re.sub(r"(?<=localhost:)\d+", lambda port: ports.get(port[0], port[0]), script)
     env = {**os.environ, "HOME": str(home), "BROWSER": "true", **(env or {})}
     env |= dict(zip(("APP_HTTP_SERVER__PORT", "APP_HEALTH__PORT"), ports.values(), strict=False))

@@ -23,7 +23,9 @@ ANNOUNCEMENT = "The rig is up in "
 
 def check_machine() -> None:
     if sys.platform != "linux" or os.geteuid() != 0:
-        raise Unavailable("The cluster rig needs root on Linux. To use a cluster of yours, see docs/development.md.")
+        raise Unavailable(
+            "The cluster rig needs root on Linux. To use a cluster of yours, see docs/contributing/development.md."
+        )
 
 
 class Rig:

@@ -120,7 +120,7 @@ spec:
             summary: No Flowgen operator is at work in {{ $.Release.Namespace }}.
             description: Workers run on, but edits to Flows wait, their status is stale, and a Flow with no pod raises no alert.
           {{- end }}
-            runbook_url: {{ printf "%s/alerts.md#%s" (trimSuffix "/" $values.manualUrl) (lower $name) | quote }}
+            runbook_url: {{ printf "%s/production/alerts.md#%s" (trimSuffix "/" $values.manualUrl) (lower $name) | quote }}
           {{- with $alert.for }}
           for: {{ quote . }}
           {{- end }}

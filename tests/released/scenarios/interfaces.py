@@ -122,7 +122,7 @@ def _record_python(release, checkout):
     (release.folder / "imports.txt").write_text("".join(of_engine))
 
     # The page shows no imports, so its names come from where the release's own tasks took them.
-    code = "\n\n".join(_blocks(checkout / "docs/adding-a-task.md", "python"))
+    code = "\n\n".join(_blocks(next(checkout.glob("docs/**/adding-a-task.md")), "python"))
     used = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)} | {"SourceConfig"}
     head = "".join(line for (_, name), line in lines.items() if name in used)
     left_out = "class TicksConfig(SourceConfig):\n    pass\n"

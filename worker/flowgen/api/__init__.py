@@ -1,6 +1,6 @@
 """The contract between a task and the engine: all that a task, built in or not, needs to import.
 
-docs/adding-a-task.md shows how it is used.
+docs/contributing/adding-a-task.md shows how it is used.
 """
 
 import importlib

@@ -48,11 +48,24 @@ def root(
 
 
 @app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write to.")] = Path(),
+    template: Annotated[str, typer.Option("--template", "-t", metavar="NAME", help="What to start from.")] = "starter",
+    list_them: Annotated[bool, typer.Option("--list", help="List the templates instead.")] = False,
+) -> None:
+    """Write a working flow with its test.
+
+    It also writes a resources folder and the schema for your editor. It replaces no file.
+    """
+    from flowgen.cli import init as body
+
+    raise typer.Exit(body.list_templates() if list_them else body.init(folder, template))
+
+
+@app.command()
 def run(
     context: typer.Context,
-    paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="PATH...", help="Flow files, Flow manifests, or folders of them.")
-    ] = None,
+    paths: Paths = None,
     config: Config = None,
     resources: Resources = None,
     credentials: Credentials = None,
@@ -61,6 +74,8 @@ def run(
     once: Annotated[bool, typer.Option("--once", help="Run each schedule once, now, and exit.")] = False,
 ) -> None:
     """Run flows until they finish or are stopped.
+
+    With no path and no app config, it runs the YAML files of the current folder, but not those of its subfolders.
 
     Exits with 1 if a flow could not start, a source gave up on a message, or draining ran out of time.
     """
@@ -71,19 +86,22 @@ def run(
 
 
 @app.command()
-def lint(paths: Paths, resources: Resources = None, config: Config = None) -> None:
+def lint(paths: Paths = None, resources: Resources = None, config: Config = None) -> None:
     """Check flows without connecting to anything.
 
     Prints every problem in their fields, wiring, templates and scripts, and exits with 1 if any is an error.
     """
     from flowgen.cli import lint as body
 
-    raise typer.Exit(body.lint(paths, config, resources))
+    raise typer.Exit(body.lint(paths or [Path()], config, resources))
 
 
 @app.command()
 def test(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="*.test.yaml files, their flows, or folders.")],
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="PATH...", help="*.test.yaml files, their flows, or folders; by default this folder."),
+    ] = None,
     resources: Resources = None,
     config: Config = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the results as JUnit XML.")] = None,
@@ -95,7 +113,7 @@ def test(
     """
     from flowgen.cli import test as body
 
-    raise typer.Exit(body.test(paths, config, resources, junit, verbose))
+    raise typer.Exit(body.test(paths or [Path()], config, resources, junit, verbose))
 
 
 @app.command()

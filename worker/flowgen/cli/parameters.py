@@ -5,7 +5,10 @@ from typing import Annotated
 
 import typer
 
-Paths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Flow files, Flow manifests, or folders of them.")]
+Paths = Annotated[
+    list[Path] | None,
+    typer.Argument(metavar="PATH...", help="Flow files, Flow manifests, or folders of them; by default this folder."),
+]
 Config = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help="The app config.")]
 Resources = Annotated[
     Path | None,

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from flowgen.tasks.core.once import Once
 
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
+# Not its subfolders: in a home folder, say, that would start every flow that the user has.
+_FLOWS_HERE = Path("*.y*ml")
 
 
 class Options(NamedTuple):
@@ -43,6 +45,8 @@ def run(options: Options) -> int:
     set_up_logs()
     if options.once and (options.ui or options.watch):
         raise PermanentError("--once exits when it is done, so it cannot go with --ui or --watch")
+    if not options.paths and options.config is None and not _app_config_names_flows():
+        options = options._replace(paths=[_FLOWS_HERE])
     loaded = _load(options)
     if loaded.loader is None and not options.watch:
         return 1
@@ -53,6 +57,12 @@ def run(options: Options) -> int:
         once = plan_once(loaded.loader, os.environ)
     uvloop.run(_Session(options, once).serve(loaded))
     return 1
+
+
+def _app_config_names_flows() -> bool:
+    """With no file, variables can still do that."""
+    flows = Loader(None, None, os.environ).app.flows
+    return bool(flows.path or flows.stored)
 
 
 class _Loaded(NamedTuple):
@@ -81,6 +91,8 @@ def _load(options: Options) -> _Loaded:
     log = structlog.get_logger()
     for found in loader.diagnostics:
         (log.warning if found.warning else log.error)(found.message, file=found.place)
+    if not has_flows and paths == [_FLOWS_HERE]:
+        raise PermanentError("there are no flows in this folder. Name a flow file or a folder, or run `flowgen init`")
     if not has_flows:
         raise PermanentError(f"there are no flows in {', '.join(map(str, paths))}")
     return _Loaded(loader, errors)

@@ -1,6 +1,6 @@
 """The pytest suites that every source and processor must pass. They need the `conformance` extra.
 
-docs/adding-a-task.md shows how to run them on a task of your own.
+docs/contributing/adding-a-task.md shows how to run them on a task of your own.
 """
 
 import pytest

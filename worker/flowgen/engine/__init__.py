@@ -1,4 +1,7 @@
-"""Moves events through a flow's graph: slots, acks, retries and batches. docs/architecture.md follows one message."""
+"""Moves events through a flow's graph: slots, acks, retries and batches.
+
+docs/contributing/architecture.md follows one message.
+"""
 
 from flowgen.engine import released_paths
 

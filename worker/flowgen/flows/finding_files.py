@@ -35,6 +35,8 @@ def _walk(folder: Path) -> Iterator[Path]:
             continue
         if not entry.is_dir():
             yield entry
+        elif (entry / "pyvenv.cfg").exists():  # a virtual environment holds our templates
+            continue
         elif not (entry.is_symlink() and folder.resolve().is_relative_to(entry.resolve())):  # a link back up
             yield from _walk(entry)
 

@@ -1,4 +1,7 @@
-"""How a key and its value are written in a NATS bucket. docs/state.md describes the format; it must stay readable."""
+"""How a key and its value are written in a NATS bucket.
+
+docs/internals/state-formats.md describes the format, which must stay readable.
+"""
 
 import hashlib
 import re

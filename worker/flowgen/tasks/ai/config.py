@@ -75,7 +75,7 @@ class AiCompletionConfig(ProcessorConfig):
     """Asks a language model, and runs the MCP tools that it calls.
 
     It emits `{text, model, provider, usage, finish_reason}`. With `stream`, pieces of the text come first. See
-    [Models](../ai.md).
+    [Models](../models/ai.md).
     """
 
     waits_on_service = True
@@ -137,7 +137,7 @@ class LlmProxyConfig(SourceConfig):
     """Answers OpenAI or Anthropic clients with a flow.
 
     A request whose `model` is `<name>` or `<name>/<model>` becomes an event, and the flow's `text`, `tool_calls` and
-    `usage` are the answer. See [The gateway](../gateway.md).
+    `usage` are the answer. See [The gateway](../models/gateway.md).
     """
 
     listener = "ai_gateway"

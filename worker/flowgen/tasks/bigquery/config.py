@@ -73,7 +73,8 @@ class Dataset(Settings):
 class BigqueryQueryConfig(BilledConfig):
     """Runs a BigQuery SQL statement and emits its rows, as one Arrow batch for each page.
 
-    A statement with no rows gives one empty batch. The first batch has the job's id. See [BigQuery](../bigquery.md).
+    A statement with no rows gives one empty batch. The first batch has the job's id.
+    See [BigQuery](../data/bigquery.md).
     """
 
     query: TextOrResource = required("The statement, rendered for each event.")
@@ -143,7 +144,7 @@ class BigqueryJobConfig(BilledConfig):
     """Starts a BigQuery load job, or waits for, cancels or deletes a job.
 
     `create` returns at once and `get` waits for the job's end. They and `cancel` emit the Job resource of BigQuery's
-    REST API, and `delete` emits `{job_id, project_id, deleted}`. See [BigQuery](../bigquery.md).
+    REST API, and `delete` emits `{job_id, project_id, deleted}`. See [BigQuery](../data/bigquery.md).
     """
 
     operation: Literal["create", "get", "cancel", "delete"] = required("What to do for each event.")
@@ -194,7 +195,7 @@ class BigqueryJobConfig(BilledConfig):
 class BigqueryStorageReadConfig(BilledConfig):
     """Reads a BigQuery table through the Storage Read API, as one event for each batch of rows.
 
-    No rows give one empty batch with the table's columns. See [BigQuery](../bigquery.md).
+    No rows give one empty batch with the table's columns. See [BigQuery](../data/bigquery.md).
     """
 
     dataset_id: Templated = required("The dataset.")
@@ -213,7 +214,7 @@ class BigqueryStorageWriteConfig(BigqueryConfig):
     """Appends rows to a BigQuery table through the Storage Write API.
 
     It takes an object, an array of objects, a buffer's `batch`, Arrow or Avro, and emits
-    `{rows_written, offset, stream_name}`. See [BigQuery](../bigquery.md).
+    `{rows_written, offset, stream_name}`. See [BigQuery](../data/bigquery.md).
     """
 
     project_id: str = required("The project.")

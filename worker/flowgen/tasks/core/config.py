@@ -162,7 +162,7 @@ class ConvertConfig(ProcessorConfig):
 
     The rows are an object, an array of objects, a buffer's `batch`, or Arrow's or Avro's own. Arrow is one event for
     all rows, and Avro one for each. A value that does not fit its type exactly fails the event. The id is kept. See
-    [Data formats](../data-formats.md).
+    [Data formats](../data/data-formats.md).
     """
 
     reaches_outside = False

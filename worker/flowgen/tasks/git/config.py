@@ -53,7 +53,7 @@ class GitSyncConfig(ProcessorConfig):
     """Emits each file of a Git branch when its commit has changed.
 
     The input is only a trigger. A UTF-8 file gives `{path, content, commit}`; any other gives a bytes event with `path`
-    and `commit` in its meta. See [Syncing](../syncing.md).
+    and `commit` in its meta. See [Syncing](../data/syncing.md).
     """
 
     waits_on_service = True

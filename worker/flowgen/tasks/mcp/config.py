@@ -35,7 +35,7 @@ class McpConfig(SourceConfig):
 class McpToolConfig(McpConfig):
     """Offers the flow as a tool on the worker's MCP server.
 
-    The data is the call's arguments, and the caller gets the flow's result as JSON text. See [MCP](../mcp.md).
+    The data is the call's arguments, and the caller gets the flow's result as JSON text. See [MCP](../models/mcp.md).
     """
 
     input_schema: Annotated[dict[str, Any], VERBATIM] = option({}, "A JSON Schema that the arguments must match.")
@@ -73,7 +73,7 @@ class Parameter(Settings):
 class McpResourceConfig(McpConfig):
     """Publishes a text on the worker's MCP server.
 
-    It takes and emits no events. See [MCP](../mcp.md).
+    It takes and emits no events. See [MCP](../models/mcp.md).
     """
 
     emits = False
@@ -121,7 +121,7 @@ class PromptMessage(Settings):
 class McpPromptConfig(McpConfig):
     """Publishes a prompt template on the worker's MCP server.
 
-    It takes and emits no events. See [MCP](../mcp.md).
+    It takes and emits no events. See [MCP](../models/mcp.md).
     """
 
     emits = False

@@ -42,7 +42,7 @@ class MongodbCollectionConfig(ProcessorConfig):
     """Reads, inserts or upserts documents in a MongoDB collection.
 
     Data and filters are Extended JSON. For `write` and `upsert`, an array or a buffer's `batch` is many documents.
-    See [MongoDB](../mongodb.md).
+    See [MongoDB](../data/mongodb.md).
 
     | `operation` | Emits |
     |---|---|
@@ -98,7 +98,7 @@ class MongodbChangeStreamConfig(RedeliveringConfig):
 
     The data is the document for an insert, replace or update, the document's key for a delete, and otherwise null. The
     subject is the collection, and the meta has `database`, `collection`, `operation_type` and `document_key`. The
-    server must be a replica set or a sharded cluster. See [MongoDB](../mongodb.md).
+    server must be a replica set or a sharded cluster. See [MongoDB](../data/mongodb.md).
     """
 
     runs_once = True

@@ -19,7 +19,7 @@ _GO = re.compile(r"^[ \t]*go[ \t\r]*$", re.IGNORECASE | re.MULTILINE)
 class MssqlQueryConfig(ProcessorConfig):
     """Runs T-SQL on Microsoft SQL Server and emits the rows as Arrow batches.
 
-    It emits the first result set, or one empty batch when there are no rows. See [SQL Server](../sql-server.md).
+    It emits the first result set, or one empty batch when there are no rows. See [SQL Server](../data/sql-server.md).
     """
 
     waits_on_service = True

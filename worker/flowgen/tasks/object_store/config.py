@@ -82,8 +82,8 @@ class _Operation(ProcessorConfig):
 class ObjectStoreConfig(ReadOptions, _Operation):
     """Reads, writes, lists or moves files on disk, S3, Google Cloud Storage or Azure Blob Storage.
 
-    S3, Google and Azure need the `s3`, `gcp` and `azure` extras. See [Object stores](../object-stores.md) for what each
-    operation emits, and [File formats](../file-formats.md).
+    S3, Google and Azure need the `s3`, `gcp` and `azure` extras. See [Object stores](../data/object-stores.md) for
+    what each operation emits, and [File formats](../data/file-formats.md).
     """
 
     @model_validator(mode="after")
@@ -161,7 +161,7 @@ class _Inbox(RedeliveringConfig):
 class ObjectStoreInboxConfig(ReadOptions, _Inbox):
     """Reads each new file of a folder as a message of its own, on disk, S3, Google Cloud Storage or Azure Blob Storage.
 
-    See [Object stores](../object-stores.md#inbox) for a file's fate, and [File formats](../file-formats.md).
+    See [Object stores](../data/object-stores.md#inbox) for a file's fate, and [File formats](../data/file-formats.md).
     """
 
     def own_folders(self) -> dict[tuple[str], str]:

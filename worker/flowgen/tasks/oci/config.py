@@ -27,7 +27,7 @@ class OciSyncConfig(ProcessorConfig):
     """Emits each file of an OCI artifact or image when its digest has changed.
 
     The input is only a trigger. A UTF-8 file gives `{path, content, digest, artifact_digest}`; any other gives a bytes
-    event with `path`, `digest` and `artifact_digest` in its meta. See [Syncing](../syncing.md).
+    event with `path`, `digest` and `artifact_digest` in its meta. See [Syncing](../data/syncing.md).
     """
 
     waits_on_service = True

@@ -9,7 +9,7 @@ class PluginConfig(ProcessorConfig, RedeliveringConfig):
     """Runs a source or a processor from an installed package.
 
     The plugin's own fields go under `config`. Those that the engine sees to stand beside `type`, and each applies only
-    if the plugin is of the kind that has it. See [Plugins](../plugins.md).
+    if the plugin is of the kind that has it. See [Plugins](../writing/plugins.md).
     """
 
     max_in_flight: int | None = option(

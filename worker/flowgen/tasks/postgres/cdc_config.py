@@ -12,7 +12,7 @@ class PostgresCdcConfig(PostgresLogin, RedeliveringConfig):
 
     The data is the new row, for a delete the old row or its key, for a truncate null, and for the copy an array of
     rows. The subject is the table, and the meta has `schema`, `table`, `lsn`, `operation_type` and, where the server
-    sends the old row, `before`. See [Change capture from PostgreSQL](../postgres-cdc.md).
+    sends the old row, `before`. See [Change capture from PostgreSQL](../data/postgres-cdc.md).
     """
 
     runs_once = True

@@ -39,7 +39,7 @@ class PostgresProcessorConfig(PostgresLogin, ProcessorConfig):
 class PostgresQueryConfig(PostgresProcessorConfig):
     """Runs a statement on PostgreSQL and emits the rows as Arrow batches.
 
-    It emits one empty batch when there are no rows. See [PostgreSQL](../postgres.md).
+    It emits one empty batch when there are no rows. See [PostgreSQL](../data/postgres.md).
     """
 
     query: TextOrResource = required("The statement to run for each event, inline or as a resource.")
@@ -80,7 +80,8 @@ class PostgresWriteConfig(PostgresProcessorConfig):
     """Appends, upserts, deletes or mirrors rows in a PostgreSQL table.
 
     The data is an object, an array of objects, Arrow, Avro or a buffer's batch. Each event is one transaction, and the
-    output is `{table, rows_written}`. See [PostgreSQL](../postgres.md) and [mirroring](../postgres-mirror.md).
+    output is `{table, rows_written}`. See [PostgreSQL](../data/postgres.md) and
+    [mirroring](../data/postgres-mirror.md).
     """
 
     table: Templated = required("`name` or `schema.name`, in its exact case and without quotes.", min_length=1)

@@ -16,7 +16,7 @@ _DEFAULT_TIMEOUT = 300
 class PythonConfig(ProcessorConfig):
     """Calls your own Python function for each event. Its result is the next event's data.
 
-    The code is trusted, and has no sandbox. See [Python](../python.md).
+    The code is trusted, and has no sandbox. See [Python](../writing/python.md).
     """
 
     runs_code = True

@@ -79,7 +79,7 @@ class Topic(Settings):
 class SalesforceSubscriberConfig(RedeliveringConfig):
     """Emits Salesforce platform events or change events, and resumes after the last acknowledged one.
 
-    The data is Avro, in each event's own schema. See [Salesforce](../salesforce.md).
+    The data is Avro, in each event's own schema. See [Salesforce](../messaging/salesforce.md).
     """
 
     runs_once = True
@@ -116,7 +116,7 @@ class SalesforcePublisherConfig(SalesforceConfig):
     """Publishes Salesforce platform events.
 
     The payload is one event or a list of them. An event that Salesforce rejects fails the message. See
-    [Salesforce](../salesforce.md).
+    [Salesforce](../messaging/salesforce.md).
     """
 
     topic: TopicName = required("Such as /event/Order__e.")
@@ -136,7 +136,7 @@ class WritingConfig(SalesforceConfig):
 class SalesforceSobjectConfig(WritingConfig):
     """Creates, reads, updates, upserts or deletes one Salesforce record.
 
-    See [Salesforce](../salesforce.md) for what each operation emits.
+    See [Salesforce](../messaging/salesforce.md) for what each operation emits.
     """
 
     needs = {
@@ -165,7 +165,7 @@ class SalesforceSobjectConfig(WritingConfig):
 class SalesforceCompositeConfig(WritingConfig):
     """Reads or writes many Salesforce records, in as few calls as the API's limits allow.
 
-    It emits one result for each record, in order. See [Salesforce](../salesforce.md).
+    It emits one result for each record, in order. See [Salesforce](../messaging/salesforce.md).
     """
 
     needs = {
@@ -207,7 +207,7 @@ class QueryingConfig(SalesforceConfig):
 class SalesforceQueryConfig(QueryingConfig):
     """Runs a SOQL query, and emits `{totalSize, done, records}` for each page.
 
-    See [Salesforce](../salesforce.md).
+    See [Salesforce](../messaging/salesforce.md).
     """
 
     query: TextOrResource = required("The SOQL, rendered for each event.")
@@ -222,7 +222,8 @@ class SalesforceQueryConfig(QueryingConfig):
 class SalesforceBulkConfig(QueryingConfig):
     """Exports Salesforce records with a Bulk API 2.0 query job.
 
-    `get_results` emits typed Arrow batches, and the other operations the job. See [Salesforce](../salesforce.md).
+    `get_results` emits typed Arrow batches, and the other operations the job.
+    See [Salesforce](../messaging/salesforce.md).
     """
 
     waits_on_service = False
@@ -249,7 +250,7 @@ class SalesforceBulkConfig(QueryingConfig):
 class SalesforceSearchConfig(SalesforceConfig):
     """Runs a SOSL search, and emits `{searchRecords}`.
 
-    See [Salesforce](../salesforce.md).
+    See [Salesforce](../messaging/salesforce.md).
     """
 
     query: Templated = required('The SOSL, such as `FIND {"{{event.data.name}}"} RETURNING Account(Id)`.')
@@ -272,7 +273,7 @@ class Subscription(Settings):
 class SalesforceToolingConfig(SalesforceConfig):
     """Creates a managed event subscription, or updates the one of that name.
 
-    It emits `{id, success, created}`. See [Salesforce](../salesforce.md).
+    It emits `{id, success, created}`. See [Salesforce](../messaging/salesforce.md).
     """
 
     operation: Literal["create_managed_event_subscription"] = required("What to do for each event.")
@@ -283,7 +284,7 @@ class SalesforceToolingConfig(SalesforceConfig):
 class SalesforceMergeConfig(SalesforceConfig):
     """Merges one or two Salesforce records into another.
 
-    It emits `{success, merged_record_ids, updated_related_ids}`. See [Salesforce](../salesforce.md).
+    It emits `{success, merged_record_ids, updated_related_ids}`. See [Salesforce](../messaging/salesforce.md).
     """
 
     sobject_type: Templated = required("Account, Contact, Lead or Case.")

@@ -40,7 +40,7 @@ class SqlConfig(ProcessorConfig):
     """Runs a DuckDB query over each event's rows, and emits the result as Arrow batches.
 
     The rows are the table `event`. A query sees one event, never a whole file, and cannot touch files or the network.
-    No rows give one empty batch. See [SQL](../sql.md).
+    No rows give one empty batch. See [SQL](../writing/sql.md).
     """
 
     reaches_outside = False

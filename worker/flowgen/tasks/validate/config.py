@@ -15,7 +15,7 @@ class ValidateConfig(ProcessorConfig):
 
     Valid data passes unchanged. Anything else fails permanently, and the error has the path and the rule, but not the
     value. A `$ref` may name another resource, relative to the one that holds it; nothing is ever fetched. Behind an
-    `http_endpoint`, the caller gets a 422. See [Routing and enriching](../routing.md#validating).
+    `http_endpoint`, the caller gets a 422. See [Routing and enriching](../writing/routing.md#validating).
     """
 
     reaches_outside = False
