@@ -1,5 +1,6 @@
 """`flowgen lint`."""
 
+import os
 from pathlib import Path
 
 import typer
@@ -7,8 +8,9 @@ import typer
 from flowgen.flows.loading import Diagnostic, Loader
 
 
-def lint(paths: list[Path], config: Path | None, resources: Path | None) -> int:
-    loader = Loader(config, resources)
+def lint(paths: list[Path], config: Path | None, resources: Path | None, with_environment: bool = False) -> int:
+    loader = Loader(config, resources, os.environ if with_environment else None)
+    loader.shares_a_process = False
     loader.load(paths)
     if not loader.flows_seen and loader.ok:
         loader.diagnostics.append(Diagnostic(", ".join(map(str, paths)), "there are no flows here"))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from flowgen.cli.parameters import Config, Credentials, Domain, FromFlow, Paths, Resources, Task
+from flowgen.cli.parameters import Config, Credentials, Domain, EnvFiles, FromFlow, Paths, Resources, Task
 from flowgen.cli.state import commands as state_commands
 from flowgen.clients import lean_imports
 from flowgen.errors import FlowgenError
@@ -70,8 +70,9 @@ def run(
     resources: Resources = None,
     credentials: Credentials = None,
     ui: Annotated[bool, typer.Option("--ui", help="Open the live view, and keep running.")] = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Start afresh whenever a flow or resource is saved.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Start afresh whenever one of its files is saved.")] = False,
     once: Annotated[bool, typer.Option("--once", help="Run each schedule once, now, and exit.")] = False,
+    env_files: EnvFiles = None,
 ) -> None:
     """Run flows until they finish or are stopped.
 
@@ -81,19 +82,23 @@ def run(
     """
     from flowgen.cli import run as body
 
-    options = body.Options(paths or [], config or context.obj, resources, credentials, ui, watch, once)
+    options = body.Options(
+        paths or [], config or context.obj, resources, credentials, ui, watch, once, env_files=env_files or []
+    )
     raise typer.Exit(body.run(options))
 
 
 @app.command()
-def lint(paths: Paths = None, resources: Resources = None, config: Config = None) -> None:
+def lint(paths: Paths = None, resources: Resources = None, config: Config = None, env_files: EnvFiles = None) -> None:
     """Check flows without connecting to anything.
 
     Prints every problem in their fields, wiring, templates and scripts, and exits with 1 if any is an error.
+
+    With --env-file, it also fills in each {{env.X}} and checks the value, as `run` would.
     """
     from flowgen.cli import lint as body
 
-    raise typer.Exit(body.lint(paths or [Path()], config, resources))
+    raise typer.Exit(body.lint(paths or [Path()], config, resources, with_environment=bool(env_files)))
 
 
 @app.command()
@@ -106,6 +111,7 @@ def test(
     config: Config = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the results as JUnit XML.")] = None,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show the flows' logs.")] = False,
+    env_files: EnvFiles = None,
 ) -> None:
     """Run flow tests, with no server.
 
@@ -151,6 +157,7 @@ def replay(
     credentials: Credentials = None,
     from_flow: FromFlow = None,
     domain: Domain = None,
+    env_files: EnvFiles = None,
 ) -> None:
     """Feed dead letters back in at their source.
 

@@ -5,6 +5,25 @@ from typing import Annotated
 
 import typer
 
+
+def _apply_env_files(files: list[Path] | None) -> list[Path] | None:
+    if files:
+        from flowgen.cli import env_files
+
+        env_files.apply(env_files.read(files))
+    return files
+
+
+# The variables are set before the command is called, so a command only has to declare this.
+EnvFiles = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--env-file",
+        metavar="FILE",
+        callback=_apply_env_files,
+        help="Read NAME=value lines. Variables that are already set win. May be repeated.",
+    ),
+]
 Paths = Annotated[
     list[Path] | None,
     typer.Argument(metavar="PATH...", help="Flow files, Flow manifests, or folders of them; by default this folder."),

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import signal
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
@@ -16,6 +17,7 @@ from flowgen.clients import lean_imports
 from flowgen.errors import PermanentError, describe
 from flowgen.flows.app_config import AppConfig
 from flowgen.flows.loading import Loader
+from flowgen.observability import masking
 from flowgen.observability.notices import Notice
 from flowgen.runtime.logs import set_up_logs
 from flowgen.runtime.worker import Worker
@@ -37,6 +39,7 @@ class Options(NamedTuple):
     ui: bool = False
     watch: bool = False
     once: bool = False
+    env_files: Sequence[Path] = ()
 
 
 def run(options: Options) -> int:
@@ -96,6 +99,22 @@ def _load(options: Options) -> _Loaded:
     if not has_flows:
         raise PermanentError(f"there are no flows in {', '.join(map(str, paths))}")
     return _Loaded(loader, errors)
+
+
+def _reload(options: Options) -> _Loaded:
+    """After an edit with errors, the running version keeps its variables."""
+    from flowgen.cli import env_files
+
+    before = env_files.apply(env_files.read(options.env_files))
+    loaded = _Loaded(None, [])
+    try:
+        loaded = _load(options)
+    finally:
+        if loaded.loader is None:
+            env_files.apply(before)
+    set_up_logs()
+    masking.secrets_of_environment.cache_clear()
+    return loaded
 
 
 class _Session:
@@ -176,7 +195,9 @@ class _Session:
         options, (loader, errors) = self._options, loaded
         settings = Loader(options.config, options.resources, os.environ)
         watcher = Watcher(
-            options.paths or [Path(settings.app.flows.path or ".")], options.config, settings.resources_for
+            options.paths or [Path(settings.app.flows.path or ".")],
+            list(filter(None, [options.config, *options.env_files])),
+            settings.resources_for,
         )
         running = asyncio.create_task(self._run(loader, errors)) if loader else None
         if loader is None:
@@ -190,7 +211,7 @@ class _Session:
             if self._stopping.is_set():
                 return running is not None and await running
             try:
-                loader, errors = _load(options)
+                loader, errors = _reload(options)
             except PermanentError as error:
                 self._log.error(str(error))
                 loader, errors = None, [str(error)]

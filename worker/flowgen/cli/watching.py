@@ -11,9 +11,9 @@ _SECONDS_BETWEEN_LOOKS = 0.25
 
 
 class Watcher:
-    def __init__(self, flows: list[Path], config: Path | None, resources_for: Callable[[Path], Path | None]) -> None:
+    def __init__(self, flows: list[Path], settings: list[Path], resources_for: Callable[[Path], Path | None]) -> None:
         self._flows = flows
-        self._config = config
+        self._settings = settings
         self._resources_for = resources_for
         self._seen = self._look()
 
@@ -29,7 +29,7 @@ class Watcher:
             last = now
 
     def _look(self) -> dict[Path, tuple[int, int]]:
-        files = [self._config] if self._config else []
+        files = list(self._settings)
         with contextlib.suppress(OSError, ValueError):
             flows = [file.path for path in self._flows for file in find_files(path)]
             files += flows

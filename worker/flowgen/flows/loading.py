@@ -67,6 +67,7 @@ class Loader:
         self.flows: list[LoadedFlow] = []
         self.diagnostics: list[Diagnostic] = []
         self.flows_seen = 0
+        self.shares_a_process = env is not None  # whether the flows must agree on their listeners and store
         self._env = env
         self._stored_resources: Mapping[str, bytes] | None = None  # None: NATS has not been read
         self._not_in_folder: set[str] = set()
@@ -231,7 +232,7 @@ class Loader:
         """Flows that run in one process have one set of listeners and one store."""
         findings = []
         for key, value in own.items():
-            if key in PER_FLOW_KEYS or self._env is None:
+            if key in PER_FLOW_KEYS or not self.shares_a_process:
                 continue
             if self._from_manifests.setdefault(key, value) != value and key not in self._overrides:
                 message = f"another Flow sets '{key}' differently; run them apart, or settle it with --config"

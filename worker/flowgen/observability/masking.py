@@ -53,7 +53,7 @@ class Mask:
             # The cut comes last, or it could leave half of a secret that is no longer recognized.
             return f"{self.text(text[: 2 * longest])[:longest]}… ({len(text):,} characters in all)"
         text = hidden_in_text(text)
-        for secret in sorted((*self.known, *_secrets_of_environment()), key=len, reverse=True):
+        for secret in sorted((*self.known, *secrets_of_environment()), key=len, reverse=True):
             text = text.replace(secret, HIDDEN)
         for pattern in _SECRETS_IN_TEXT:
             text = pattern.sub(rf"\1{HIDDEN}", text)
@@ -99,7 +99,7 @@ def names_a_secret(name: str) -> bool:
 
 
 @functools.cache
-def _secrets_of_environment() -> list[str]:
+def secrets_of_environment() -> list[str]:
     return [
         value
         for name, text in os.environ.items()
