@@ -21,7 +21,7 @@ class InboxFolder:
         self._config = config
         self._stores = stores
         self.glob = glob = Urls(config.path, "path", None, wildcards=True).of(None)
-        self._base = glob.with_key(locations.fixed_folder(glob.key) if glob.pattern else glob.key)
+        self._base = glob.with_key(glob.fixed_folder if glob.pattern else glob.key)
         self._own = [locations.parse(url) for url in config.own_folders().values()]
         for folder in self._own:
             if folder.is_in(self._base) and self._base.is_in(folder):

@@ -3,6 +3,7 @@
 import glob
 import re
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from flowgen.errors import PermanentError
 from flowgen.events.event import Event
@@ -28,6 +29,8 @@ class Location:
     root: str | None = field(default=None, compare=False)
     # The key as a glob, if the flow's own text has a wildcard.
     pattern: str | None = field(default=None, compare=False)
+    # The start of the key that `./` stood for. A `*` or `[` in the working directory's name is no wildcard.
+    start: str = field(default="", compare=False)
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.bucket}/{self.key}"
@@ -39,6 +42,10 @@ class Location:
     @property
     def name(self) -> str:
         return self.key.rpartition("/")[2]
+
+    @property
+    def fixed_folder(self) -> str:
+        return _fixed_folder(self.key, self.start)
 
     def with_key(self, key: str) -> "Location":
         """An object that was found or is to be written under this one."""
@@ -53,13 +60,16 @@ class Location:
 
 
 def parse(url: str) -> Location:
+    if url.startswith("./"):
+        start = _checked_key(str(Path.cwd()))
+        return Location("file", "", _checked_key(f"{start}/{url}"), start=start)
     match = _URL.fullmatch(url)
     if not match or match[1].lower() not in SYSTEMS:
         hint = f" Did you mean file://{url[:200]}?" if url.startswith("/") else ""
-        raise PermanentError(f"{url[:200]!r} does not start with file:///, s3://, gs:// or az://.{hint}")
+        raise PermanentError(f"{url[:200]!r} does not start with ./, file:///, s3://, gs:// or az://.{hint}")
     scheme, bucket = match[1].lower(), match[2]
     if scheme == "file" and bucket:
-        raise PermanentError("a local path is absolute and has three slashes, as in file:///data/orders.csv")
+        raise PermanentError("a local path has three slashes, as in file:///data/a.csv, or is relative, as in ./a.csv")
     if scheme != "file" and not _BUCKET.fullmatch(bucket):
         # Not quoted, as it may be a login.
         raise PermanentError(f"what follows {scheme}:// is not a bucket's name; a login goes in credentials_path")
@@ -100,8 +110,9 @@ class Urls:
             return location
         # Only the flow's own text has wildcards.
         escaped = "".join(glob.escape(piece) if index % 2 else piece for index, piece in enumerate(pieces))
-        root = location.root if location.root is not None else fixed_folder(location.key)
-        return replace(location, pattern=parse(escaped).key, root=root)
+        root = location.root if location.root is not None else location.fixed_folder
+        pattern = glob.escape(location.start) + parse(escaped).key.removeprefix(location.start)
+        return replace(location, pattern=pattern, root=root)
 
     def _confined(self, location: Location, pieces: list[str]) -> Location:
         within = self._within
@@ -109,9 +120,11 @@ class Urls:
             raise PermanentError(f"{str(location)[:200]!r} is not within {within}")
         if len(pieces) == 1:
             return location
-        own = _URL.fullmatch(pieces[0])
+        is_relative = pieces[0].startswith("./")
+        own = _URL.fullmatch(f"file:///{location.start}{pieces[0][1:]}" if is_relative else pieces[0])
         if own and own[3] is not None:
-            return replace(location, root=max(fixed_folder(own[3]), within.key if within else "", key=len))
+            folder = _fixed_folder(own[3], location.start)
+            return replace(location, root=max(folder, within.key if within else "", key=len))
         if own and location.system != "file" and "/" in pieces[1]:
             raise PermanentError("a value in the bucket's name has a slash; write the slash after the bucket yourself")
         if location.system == "file" and not within:
@@ -119,9 +132,9 @@ class Urls:
         return replace(location, root=within.key if within else "")
 
 
-def fixed_folder(key: str) -> str:
+def _fixed_folder(key: str, start: str) -> str:
     """The folders of a key before its last step or its first wildcard."""
-    return _WILDCARD.split(key)[0].rpartition("/")[0].strip("/")
+    return (start + _WILDCARD.split(key.removeprefix(start))[0]).rpartition("/")[0].strip("/")
 
 
 def stem_of(file: Location) -> str:

@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 from fsspec.utils import glob_translate
 
 from flowgen.errors import PermanentError
-from flowgen.tasks.object_store.locations import Location, fixed_folder
+from flowgen.tasks.object_store.locations import Location
 
 MAX_LISTED = 1_000_000
 _CHUNK_BYTES = 4 * 2**20
@@ -75,7 +75,7 @@ class Store(ABC):
         if where.pattern is None:
             found = self.entries(where, recursive)
         else:
-            base = fixed_folder(where.key)
+            base = where.fixed_folder
             deep = "/" in where.key[len(base) + 1 :] or "**" in where.pattern
             pattern = f"{where.pattern}/*" if where.pattern.endswith("**") else where.pattern
             try:
