@@ -35,6 +35,7 @@ def checked(source=SOURCE, **fields):
         ({}, "set either code or function", None),
         ({"code": PLAIN + "pass", "function": "a:b"}, "not both", None),
         ({"function": "acme.score"}, "such as acme.scoring:score", None),
+        ({"function": "a:b", "params": {"m": 1}, "params_from": {"m": {"resource": "m"}}}, "is in both", None),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

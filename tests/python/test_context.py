@@ -132,3 +132,13 @@ async def test_a_context_that_is_kept_past_its_call_is_refused(run_in):
     async with running([{"feed": {"name": "in"}}, python(code, run_in, name="py", retry={"max_attempts": 1})]) as flow:
         assert (await flow["in"].send({})).failure is None
         assert "this call has ended" in (await flow["in"].send({})).failure.message
+
+
+@pytest.mark.parametrize("run_in", ["thread", "process"])
+async def test_setup_is_given_the_text_of_resources(run_in, tmp_path):
+    (tmp_path / "model.json").write_text('\ufeff{"note": "{{env.HOME}}"}')
+    code = "def setup(params): return params\ndef process(event, ctx): return ctx.state"
+    fields = {"code": code, "run_in": run_in, "params": {"n": 1}, "params_from": {"model": {"resource": "model.json"}}}
+    async with through({"python": fields}, resources=tmp_path) as send:
+        (event,) = await send()
+    assert event.data == {"n": 1, "model": '{"note": "{{env.HOME}}"}'}

@@ -670,6 +670,19 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                               description: What `setup` is called with.
+                            params_from:
+                              type: object
+                              additionalProperties:
+                                type: object
+                                properties:
+                                  resource:
+                                    type: string
+                                    minLength: 1
+                                    description: The key of a resource, such as scripts/transform.rhai.
+                                required:
+                                - resource
+                                description: Text that is kept outside the flow file.
+                              description: 'More params, each the text of a `{resource: key}`.'
                             run_in:
                               type: string
                               enum:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import field_validator, model_validator
 
 from flowgen.api import VERBATIM, Checking, Finding, OptionalDuration, ProcessorConfig, TextOrResource, option
-from flowgen.settings import POSITIVE
+from flowgen.settings import POSITIVE, ResourceRef
 from flowgen.store.cache_advice import cache_update_warning
 from flowgen.tasks.python.parsing import Outline
 
@@ -25,6 +25,7 @@ class PythonConfig(ProcessorConfig):
     code: TextOrResource | None = option(None, "Code that defines `process`, or the resource that holds it.")
     function: Annotated[str | None, VERBATIM] = option(None, "Or an installed function, as package.module:name.")
     params: dict[str, Any] = option({}, "What `setup` is called with.")
+    params_from: dict[str, ResourceRef] = option({}, "More params, each the text of a `{resource: key}`.")
     run_in: Literal["thread", "loop", "process"] = option(
         "thread", "`loop` suits quick functions, and `process` CPU-bound ones."
     )
@@ -49,6 +50,12 @@ class PythonConfig(ProcessorConfig):
             raise ValueError("set either code or function" + ("" if self.code is None else ", not both"))
         return self
 
+    @model_validator(mode="after")
+    def _sets_each_param_once(self) -> Self:
+        if both := sorted(self.params.keys() & self.params_from.keys()):
+            raise ValueError(f"'{both[0]}' is in both params and params_from")
+        return self
+
     @property
     def resource(self) -> str | None:
         """The key of the resource that holds the code."""
@@ -59,8 +66,9 @@ class PythonConfig(ProcessorConfig):
             return
         for problem in outline.problems(self.run_in, bool(self.handles_failed)):
             yield Finding(problem.message, ("code",), problem.warning, problem.line, problem.column, self.resource)
-        if self.params and outline.lacks("setup"):
-            yield Finding("params has no effect, as the code defines no setup(params)", ("params",), warning=True)
+        for field in ("params", "params_from"):
+            if getattr(self, field) and outline.lacks("setup"):
+                yield Finding(f"{field} has no effect, as the code defines no setup(params)", (field,), warning=True)
         if self.run_in == "loop" and outline.is_plain and self.timeout and "timeout" in self.model_fields_set:
             message = "timeout cannot interrupt a plain function on the loop; use run_in: thread or process"
             yield Finding(message, ("timeout",), warning=True)

@@ -169,10 +169,11 @@ class Python(Processor[PythonConfig]):
 
     async def _code(self) -> Code:
         config, flow = self.config, self.context.flow
+        params = config.params | {name: await self.context.text_of(it) for name, it in config.params_from.items()}
         if config.function is not None:
-            return Code(None, config.function, config.params)
+            return Code(None, config.function, params)
         text = await flow.resources.python_code(config.resource) if config.resource else str(config.code)
-        return Code(text.removeprefix("\ufeff"), config.resource or f"{flow.name}/{self.name}", config.params)
+        return Code(text.removeprefix("\ufeff"), config.resource or f"{flow.name}/{self.name}", params)
 
     def _write_log(self, level: str, text: str, fields: dict[str, Any]) -> None:
         getattr(self.log, level)(text, **fields)
