@@ -5510,7 +5510,11 @@ spec:
                         - memory
                         - nats
                         - configmap
+                        - sqlite
                         description: The backend.
+                      path:
+                        type: string
+                        description: The SQLite file, which is created if it is missing. Not for a Flow resource.
                       url:
                         type: string
                         description: The NATS servers, separated by commas.

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from flowgen.cli.parameters import Config, Credentials, Domain, EnvFiles, FromFlow, Paths, Resources, Task
+from flowgen.cli.parameters import Config, Credentials, Domain, EnvFiles, FromFlow, Paths, Resources, State, Task
 from flowgen.cli.state import commands as state_commands
+from flowgen.cli.state_file import use_state_file
 from flowgen.clients import lean_imports
 from flowgen.errors import FlowgenError
 
@@ -72,6 +73,7 @@ def run(
     ui: Annotated[bool, typer.Option("--ui", help="Open the live view, and keep running.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Start afresh whenever one of its files is saved.")] = False,
     once: Annotated[bool, typer.Option("--once", help="Run each schedule once, now, and exit.")] = False,
+    state: State = None,
     env_files: EnvFiles = None,
 ) -> None:
     """Run flows until they finish or are stopped.
@@ -82,6 +84,7 @@ def run(
     """
     from flowgen.cli import run as body
 
+    use_state_file(state)
     options = body.Options(
         paths or [], config or context.obj, resources, credentials, ui, watch, once, env_files=env_files or []
     )
@@ -157,6 +160,7 @@ def replay(
     credentials: Credentials = None,
     from_flow: FromFlow = None,
     domain: Domain = None,
+    state: State = None,
     env_files: EnvFiles = None,
 ) -> None:
     """Feed dead letters back in at their source.
@@ -165,6 +169,7 @@ def replay(
     """
     from flowgen.cli import replay as body
 
+    use_state_file(state)
     raise typer.Exit(body.replay(flow, letters, config, resources, credentials, from_flow, domain))
 
 

@@ -36,6 +36,10 @@ Resources = Annotated[
 Credentials = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The folder that a relative credentials_path is found in.")
 ]
+State = Annotated[
+    Path | None,
+    typer.Option("--state", metavar="FILE", help="Keep cursors and the cache in this SQLite file."),
+]
 Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's name.")]
 FromFlow = Annotated[str | None, typer.Option(metavar="NAME", help="Take the letters of a flow of this name.")]
 Domain = Annotated[

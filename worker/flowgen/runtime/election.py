@@ -67,9 +67,12 @@ class Election:
 
     async def resign(self) -> None:
         """Lets a standby take over at once. Call it after the cursors are written."""
-        if self._keeping is not None and not self._keeping.done():
-            await cancel_all([self._keeping])
-            await self._lease.release()
+        try:
+            if self._keeping is not None and not self._keeping.done():
+                await cancel_all([self._keeping])
+                await self._lease.release()
+        finally:
+            self._lease.unlock()
 
     async def _acquire(self) -> None:
         for failures in itertools.count(1):
@@ -92,4 +95,5 @@ class Election:
         self._flow.problems.pop(_NO_STORE, None)
         if leader != self._waiting_for:
             self._waiting_for = leader
-            self._log.info("Standing by", leader=leader)
+            why = ". Another process runs this flow with the same state file; waiting for it to end"
+            self._log.info("Standing by" + why * self._lease.has_lock, leader=leader)

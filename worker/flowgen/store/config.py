@@ -26,7 +26,8 @@ class CacheSettings(Settings):
     """Where cursors, leases and `ctx.cache` are kept."""
 
     enabled: bool = option(True, "False keeps state in memory, whatever the type.")
-    type: Literal["memory", "nats", "configmap"] = option("memory", "The backend.")
+    type: Literal["memory", "nats", "configmap", "sqlite"] = option("memory", "The backend.")
+    path: str | None = option(None, "The SQLite file, which is created if it is missing. Not for a Flow resource.")
     url: str = option("localhost:4222", "The NATS servers, separated by commas.", repr=False)
     credentials_path: str | None = option(None, "The file with the NATS login and TLS settings.")
     domain: Domain | None = option(None, "The JetStream domain of the buckets; by default that of the server.")
@@ -40,6 +41,14 @@ class CacheSettings(Settings):
     def _url_is_not_ignored(self) -> Self:
         if self.enabled and "url" in self.model_fields_set and "type" not in self.model_fields_set:
             raise ValueError("add 'type: nats' to keep state at this url, or 'type: memory' not to")
+        return self
+
+    @model_validator(mode="after")
+    def _path_goes_with_sqlite(self) -> Self:
+        if self.enabled and self.type == "sqlite" and not self.path:
+            raise ValueError("'type: sqlite' needs a 'path', such as state.db")
+        if self.enabled and self.path and "type" not in self.model_fields_set:
+            raise ValueError("add 'type: sqlite' to keep state at this path, or 'type: memory' not to")
         return self
 
 

@@ -6,9 +6,15 @@ Any string is a key. An outage raises `TransientError`, so it never looks like a
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from flowgen.errors import TransientError
+
+if TYPE_CHECKING:
+    from flowgen.store.file_lock import FileLock
+
+# What a command may do to a state file. Only "create" makes one that is missing.
+Access = Literal["read", "write", "create"]
 
 
 class StateWithheld(TransientError):
@@ -57,6 +63,10 @@ class Store(ABC):
     @abstractmethod
     def watch(self, prefix: str = "") -> AsyncGenerator[Change, None]:
         """The present entries under `prefix`, then puts and deletes. Quick changes of a key may show as the last."""
+
+    def lock(self) -> "FileLock | None":
+        """The flow's lock, if all who use the store are on one machine. It shows whether a lease's holder is alive."""
+        return None
 
 
 @dataclass(frozen=True)
