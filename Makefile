@@ -7,7 +7,7 @@ WITH_RUST := $(BIN)/python -m tools.rust
 CRATE := --manifest-path worker/rhai/Cargo.toml
 CRATE_FILES := $(wildcard worker/rhai/Cargo.*) worker/rhai/build.rs $(shell find worker/rhai/src -name '*.rs')
 
-.PHONY: bench install demo test lint format generate lock image e2e rig soak
+.PHONY: bench install demo test lint format generate lock dist image e2e rig soak
 
 install: .venv/.project
 
@@ -60,6 +60,9 @@ generate: install
 
 lock: .venv/.dependencies
 	$(BIN)/python -m tools.lock $(ARGS)
+
+dist: install
+	@$(BIN)/python -m tools.dist
 
 # docker.io/library is what a cluster takes a bare name to mean. buildah would put localhost/ before one.
 REGISTRY = docker.io/library

@@ -6,12 +6,14 @@ It finds a Rust toolchain, or installs one into .tools/, and makes all builds of
 import os
 import shutil
 import sys
+from pathlib import Path
 
 from tools.processes import CommandFailed, run
 from tools.programs import ROOT, Conda, Unavailable
 
 OLDEST = (1, 88)
 RUST = Conda("rust>={}.{}".format(*OLDEST))
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "worker/rhai/target")).absolute()
 
 
 def environment() -> dict[str, str]:
@@ -22,7 +24,7 @@ def environment() -> dict[str, str]:
         )
     variables = {
         **os.environ,
-        "CARGO_TARGET_DIR": os.environ.get("CARGO_TARGET_DIR", str(ROOT / "worker/rhai/target")),
+        "CARGO_TARGET_DIR": str(TARGET),
         # PyO3 is recompiled whenever these change, and each virtual environment would give its own values.
         "PYO3_PYTHON": os.path.realpath(sys.executable),
         "PYO3_BUILD_EXTENSION_MODULE": "1",

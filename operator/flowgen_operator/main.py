@@ -6,17 +6,15 @@ import sys
 import structlog
 import uvloop
 
-from flowgen.errors import FlowgenError
+from flowgen.errors import FlowgenError, how_to_install
 from flowgen.runtime.logs import set_up_logs
 from flowgen_operator.options import parse_options
 
 
 def main() -> None:
     if missing := [name for name in ("kopf", "kubernetes") if importlib.util.find_spec(name) is None]:
-        sys.exit(
-            f"error: the operator needs the 'operator' extra ({missing[0]} is missing). "
-            "In the Flowgen checkout, run: pip install '.[operator]'"
-        )
+        advice = how_to_install("operator")
+        sys.exit(f"error: the operator needs the 'operator' extra ({missing[0]} is missing). {advice}")
     options = parse_options()
     set_up_logs()
     from flowgen_operator.running import run

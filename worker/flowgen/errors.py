@@ -49,8 +49,13 @@ class TransientError(FlowgenError):
 def missing_extra(needed_by: str, extra: str, error: ImportError) -> PermanentError:
     return PermanentError(
         f"{needed_by} needs the '{extra}' extra ({error.name} is missing). "
-        f"In a pod, use the full worker image. In the Flowgen checkout, run: pip install '.[{extra}]'"
+        f"In a pod, use the full worker image. {how_to_install(extra)}"
     )
+
+
+def how_to_install(extra: str) -> str:
+    # No package is published, so the advice never names one: an index could answer with somebody else's.
+    return f"With Flowgen's wheel, run: pip install 'FILE.whl[{extra}]'. In its checkout, run: pip install '.[{extra}]'"
 
 
 def is_transient(error: BaseException) -> bool:
