@@ -140,6 +140,42 @@ def test_a_replay_stops_with_the_plugin_and_its_pod_goes_even_after_a_kill(opera
     wait_for(lambda: not namespace.get("jobs,pods", "-l", "flowgen.io/command-for")["items"], "it to go", 150, 2)
 
 
+def test_state_is_seen_and_edited(operator, namespace, shop, user):
+    def state(verb, name, *arguments, code=0):
+        return re.sub(r"Starting a pod.*\n", "", user("state", verb, name, *arguments, code=code))
+
+    def counters(how_many):
+        wait_for(lambda: len(shop.received()) >= how_many, "the runs")
+        return [line["n"] for line in shop.received()]
+
+    yearly = {"generate": {"name": "tick", "cron": "0 0 1 1 *"}}
+    namespace.apply(flow("yearly", [yearly, COUNT], runAs="Job", config={"cache": {"type": "configmap"}}))
+    apply_and_wait(namespace, flow("twice", [{"generate": {"name": "tick", "count": 2}}, COUNT, SEND]))
+    assert counters(2) == [1, 2]
+
+    assert user("state", "list", "twice") == "calls\n"
+    assert user("state", "set", "twice", "calls", "10") == ""
+    assert user("state", "get", "twice", "calls") == "10\n"
+    assert "suspend the Flow first" in state("delete", "twice", "tick", "--cursors", code=1)
+    suspend(namespace, "twice")
+    assert state("set", "twice", "tick", '{"count": 1}', "--cursors") == ""
+    suspend(namespace, "twice", False)
+    assert counters(3) == [1, 2, 11]
+
+    # A store that was emptied on purpose must not pass for one that has lost its state.
+    wait_until_ready(namespace, "twice")
+    assert state("delete", "twice", "calls") == ""
+    suspend(namespace, "twice")
+    assert state("delete", "twice", "tick", "--cursors") == ""
+    suspend(namespace, "twice", False)
+    assert counters(5) == [1, 2, 11, 1, 2]
+
+    text = "it's $(text)"
+    assert state("set", "yearly", "note", text, "--ttl=1h") == ""
+    assert state("get", "yearly", "note") == text + "\n"
+    wait_until_tidy(namespace)
+
+
 def test_the_documented_move_of_a_store(operator, namespace, shop, user):
     def set_store(kind):
         operator.helm("upgrade", RELEASE, CHART, "--reuse-values", f"--set=appDefaults.cache.type={kind}", "--wait")

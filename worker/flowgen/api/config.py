@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
 from flowgen.api.container import cpu_count
 from flowgen.api.pace import RateLimit
 from flowgen.api.retry import Retry
-from flowgen.errors import PermanentError
-from flowgen.events import templates
+from flowgen.errors import PermanentError, did_you_mean
+from flowgen.events import json_codec, templates
 from flowgen.settings import (
     POSITIVE,
     VERBATIM,
@@ -123,6 +123,13 @@ class TaskConfig(Settings):
         """Whether it writes to the flow's cache, which earns a warning where that is a ConfigMap."""
         return False
 
+    def position_key_prefix(self) -> str | None:
+        """If it keeps its position in the cache, what those keys start with, before a dot."""
+        return None
+
+    def check_cache_value(self, value: bytes, stored: bytes | None) -> None:
+        """Raises ValueError if the task could not use this value, which a user is setting for one of those keys."""
+
     def keeps_order(self) -> bool:
         """Whether events leave it in the order in which they came, failures and redeliveries included."""
         return self.max_in_flight == 1
@@ -130,6 +137,27 @@ class TaskConfig(Settings):
     def may_split(self) -> bool:
         """Whether one input may give several events."""
         return True
+
+
+@dataclass(frozen=True)
+class PositionEdit:
+    """What `flowgen state set --cursors` asks of a source."""
+
+    name: str  # as given to `inlet.cursors.open`
+    position: Any
+    stored: Any
+    incarnation: str
+
+    def fields(self, *names: str) -> dict[str, Any]:
+        """The position of a source whose one cursor is an object. Raises ValueError if it has any other field."""
+        if self.name:
+            raise ValueError("the source has one cursor, under its own name")
+        if not isinstance(self.position, dict):
+            raise ValueError(f"the position is a JSON object, with the fields {', '.join(names)}")
+        for field in self.position.keys() - names:
+            hint = did_you_mean(field, names) or f" It has {', '.join(names)}."
+            raise ValueError(f"the position has no field '{field}'.{hint}")
+        return self.position
 
 
 class SourceConfig(TaskConfig):
@@ -154,6 +182,14 @@ class SourceConfig(TaskConfig):
     def route(self) -> str | None:
         """What a serving source answers, such as `POST /orders`. No two tasks may claim the same."""
         return None
+
+    def checked_position(self, edit: PositionEdit) -> Any:
+        """What to store when a user sets a cursor. Raises ValueError if the source could not read the position."""
+        if edit.stored is None:
+            raise ValueError("the source has stored no such cursor")
+        if (kind := json_codec.type_name(edit.stored)) != json_codec.type_name(edit.position):
+            raise ValueError(f"the position must be {kind}, as the stored one is")
+        return edit.position
 
 
 class RedeliveringConfig(SourceConfig):

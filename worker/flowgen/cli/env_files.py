@@ -34,6 +34,13 @@ def apply(variables: dict[str, str]) -> dict[str, str]:
     return before
 
 
+def override(variables: dict[str, str]) -> None:
+    """Sets variables for good, so that reading the files again does not replace them."""
+    for name in variables:
+        _from_files.pop(name, None)
+    os.environ.update(variables)
+
+
 def _variables_in(file: Path) -> Iterator[tuple[str, str]]:
     # `dotenv_values` would skip a malformed line, and would expand the ${...} in a password.
     for found in parse_stream(io.StringIO(_text_of(file), newline=None)):

@@ -17,6 +17,7 @@ from flowgen.clients import lean_imports
 from flowgen.errors import PermanentError, describe
 from flowgen.flows.app_config import AppConfig
 from flowgen.flows.loading import Loader
+from flowgen.flows.statefulness import tasks_with_positions
 from flowgen.observability import masking
 from flowgen.observability.notices import Notice
 from flowgen.runtime.logs import set_up_logs
@@ -98,7 +99,21 @@ def _load(options: Options) -> _Loaded:
         raise PermanentError("there are no flows in this folder. Name a flow file or a folder, or run `flowgen init`")
     if not has_flows:
         raise PermanentError(f"there are no flows in {', '.join(map(str, paths))}")
+    _mention_state_file(loader)
     return _Loaded(loader, errors)
+
+
+def _mention_state_file(loader: Loader) -> None:
+    """Only where memory is the store by default, and not by choice."""
+    if loader.app.cache.model_fields_set & {"type", "enabled"}:
+        return
+    for flow in loader.flows:
+        if tasks := tasks_with_positions(flow.checked):
+            structlog.get_logger().info(
+                "The position is kept in memory, so a restart forgets it. Add --state state.db to keep it",
+                flow=flow.name,
+                task=", ".join(tasks),
+            )
 
 
 def _reload(options: Options) -> _Loaded:
@@ -198,6 +213,7 @@ class _Session:
             options.paths or [Path(settings.app.flows.path or ".")],
             list(filter(None, [options.config, *options.env_files])),
             settings.resources_for,
+            settings.app.cache.path,
         )
         running = asyncio.create_task(self._run(loader, errors)) if loader else None
         if loader is None:

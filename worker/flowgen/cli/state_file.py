@@ -1,6 +1,5 @@
 """`--state FILE`, the shorthand for a SQLite store."""
 
-import os
 from pathlib import Path
 
 
@@ -11,4 +10,6 @@ def variables_for(file: Path) -> dict[str, str]:
 def use_state_file(file: Path | None) -> None:
     """By variables, which win over the app config and a Flow's own `config`, and hold for each reload."""
     if file is not None:
-        os.environ.update(variables_for(file))
+        from flowgen.cli import env_files
+
+        env_files.override(variables_for(file))

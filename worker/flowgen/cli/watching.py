@@ -6,15 +6,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 from flowgen.flows.finding_files import find_files
+from flowgen.store.config import real_path
 
 _SECONDS_BETWEEN_LOOKS = 0.25
 
 
 class Watcher:
-    def __init__(self, flows: list[Path], settings: list[Path], resources_for: Callable[[Path], Path | None]) -> None:
+    def __init__(
+        self, flows: list[Path], settings: list[Path], resources_for: Callable[[Path], Path | None], state: str | None
+    ) -> None:
         self._flows = flows
         self._settings = settings
         self._resources_for = resources_for
+        self._state = state and str(real_path(state))
         self._seen = self._look()
 
     async def changed(self) -> None:
@@ -38,6 +42,10 @@ class Watcher:
         seen = {}
         for file in files:
             with contextlib.suppress(OSError):
-                if file.is_file() and not file.name.endswith("~"):
+                if file.is_file() and not file.name.endswith("~") and not self._is_state(file):
                     seen[file] = ((found := file.stat()).st_mtime_ns, found.st_size)
         return seen
+
+    def _is_state(self, file: Path) -> bool:
+        """The state file may lie among the resources, with its log and locks beside it."""
+        return bool(self._state) and f"{file.resolve()}-".startswith(f"{self._state}-")

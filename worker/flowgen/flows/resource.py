@@ -201,6 +201,16 @@ class FlowSpec(KubernetesSettings):
     keep_state: bool = option(True, "Whether stream cursors and the cache outlive the Flow.")
     worker: WorkerSettings = option({}, "Settings of the worker pods.")
 
+    @field_validator("config")
+    @classmethod
+    def _store_outlives_a_pod(cls, config: AppConfig) -> AppConfig:
+        if config.cache.enabled and config.cache.type == "sqlite":
+            raise ValueError(
+                "a Flow cannot have 'cache.type: sqlite', since its pods share no file and a new pod would lose the "
+                "state. Use configmap or nats; on a laptop, run the Flow with --state FILE"
+            )
+        return config
+
 
 class ReportedProblem(BaseModel, frozen=True, defer_build=True):
     task: str  # empty for the flow as a whole

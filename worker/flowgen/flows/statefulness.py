@@ -6,6 +6,16 @@ from flowgen.flows.checking import CheckedFlow
 _STATEFUL_TYPES = ("git_sync", "oci_sync", "python", "plugin")
 
 
+def tasks_with_positions(flow: CheckedFlow) -> list[str]:
+    """Those that would repeat or skip work if they forgot their place. A schedule just starts again."""
+    return [
+        task.config.name
+        for task in flow.tasks
+        if task.config.position_key_prefix()
+        or (task.type.name != "generate" and getattr(task.config, "runs_once", False))
+    ]
+
+
 def keeps_state(flow: CheckedFlow) -> bool:
     assert flow.settings is not None
     return (

@@ -15,6 +15,7 @@ from flowgen.kubectl import in_pod
 from flowgen.kubectl.client import Body, Kubectl, explained
 from flowgen.kubectl.flow import WORKER, worker_of
 
+WRONG_USAGE = 2  # the exit code of an image that is too old for a command
 _FOLDER_OPTIONS = ("--resources", "--credentials")
 _ENDED = re.compile(in_pod.ENDED.encode() + rb"(-?\d+)\s*")
 _FROM_KUBECTL = (b"Error from server", b"error: unable to upgrade connection", b"error: Internal error occurred")

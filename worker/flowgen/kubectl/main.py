@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from flowgen.cli.parameters import Domain, FromFlow, Task
-from flowgen.cli.state import Overwrite, TakeOver
+from flowgen.cli.state import Cursors, Key, Keys, Overwrite, Prefix, TakeOver, Ttl, Value
 from flowgen.errors import FlowgenError, PermanentError
 from flowgen.kubectl.client import Kubectl
 from flowgen.kubectl.flow import ClusterFlow
@@ -30,6 +30,7 @@ app.add_typer(state, name="state")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The Flow's name.")]
 Pod = Annotated[str | None, typer.Option(metavar="NAME", help="One of its pods, instead of the leader.")]
+NewPod = Annotated[bool, typer.Option("--new-pod", help="Use a pod of its own even if a worker is ready.")]
 Patience = Annotated[
     int, typer.Option("--pod-timeout", metavar="SECONDS", min=1, help="How long a new pod may take to start.")
 ]
@@ -91,7 +92,7 @@ def replay(
     ],
     from_flow: FromFlow = None,
     domain: Domain = None,
-    new_pod: Annotated[bool, typer.Option("--new-pod", help="Use a pod of its own even if a worker is ready.")] = False,
+    new_pod: NewPod = False,
     patience: Patience = 120,
 ) -> None:
     """Feed dead letters back in at their source, inside the cluster.
@@ -102,6 +103,74 @@ def replay(
 
     options = [f"{flag}={value}" for flag, value in (("--from-flow", from_flow), ("--domain", domain)) if value]
     raise typer.Exit(replaying.replay(ClusterFlow(context.obj, name), letters, options, new_pod, patience))
+
+
+@state.command("list", epilog=_FLAGS)
+def list_keys(
+    context: typer.Context,
+    name: Name,
+    prefix: Prefix = "",
+    cursors: Cursors = False,
+    new_pod: NewPod = False,
+    patience: Patience = 120,
+) -> None:
+    """Print a Flow's cache keys or cursors, one to a line."""
+    from flowgen.kubectl.editing import state_command
+
+    flow, options = ClusterFlow(context.obj, name), {"--cursors": cursors}
+    raise typer.Exit(state_command(flow, "list", [prefix], options, new_pod, patience))
+
+
+@state.command(epilog=_FLAGS)
+def get(
+    context: typer.Context,
+    name: Name,
+    key: Key,
+    cursors: Cursors = False,
+    new_pod: NewPod = False,
+    patience: Patience = 120,
+) -> None:
+    """Print the stored text of a cache key or a cursor."""
+    from flowgen.kubectl.editing import state_command
+
+    flow, options = ClusterFlow(context.obj, name), {"--cursors": cursors}
+    raise typer.Exit(state_command(flow, "get", [key], options, new_pod, patience))
+
+
+@state.command("set", epilog=_FLAGS)
+def set_value(
+    context: typer.Context,
+    name: Name,
+    key: Key,
+    value: Value,
+    cursors: Cursors = False,
+    ttl: Ttl = None,
+    take_over: TakeOver = None,
+    new_pod: NewPod = False,
+    patience: Patience = 120,
+) -> None:
+    """Store text under a cache key, or move a suspended Flow's cursor."""
+    from flowgen.kubectl.editing import state_command
+
+    flow, options = ClusterFlow(context.obj, name), {"--cursors": cursors, "--ttl": ttl, "--take-over": take_over}
+    raise typer.Exit(state_command(flow, "set", [key, value], options, new_pod, patience))
+
+
+@state.command(epilog=_FLAGS)
+def delete(
+    context: typer.Context,
+    name: Name,
+    keys: Keys,
+    cursors: Cursors = False,
+    take_over: TakeOver = None,
+    new_pod: NewPod = False,
+    patience: Patience = 120,
+) -> None:
+    """Delete cache keys, or a suspended Flow's cursors."""
+    from flowgen.kubectl.editing import state_command
+
+    flow, options = ClusterFlow(context.obj, name), {"--cursors": cursors, "--take-over": take_over}
+    raise typer.Exit(state_command(flow, "delete", keys, options, new_pod, patience))
 
 
 @state.command(epilog=_FLAGS)

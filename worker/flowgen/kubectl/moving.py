@@ -7,14 +7,13 @@ from pathlib import PurePosixPath
 from flowgen.errors import PermanentError
 from flowgen.flows.resource import CREDENTIALS_DIRECTORY, STORE_ANNOTATION
 from flowgen.kubectl.client import Body
-from flowgen.kubectl.executing import execute, flow_arguments
+from flowgen.kubectl.executing import WRONG_USAGE, execute, flow_arguments
 from flowgen.kubectl.flow import ClusterFlow, has_ended
 from flowgen.kubectl.temporary_pod import temporary_pod
 
 _CONFIG = "next-store.yaml"
 _VOLUME = "flowgen-next-store"
 _LOGIN_DIRECTORY = "/etc/flowgen/next-store"
-_WRONG_USAGE = 2
 
 
 def copy_state(flow: ClusterFlow, overwrite: bool, take_over: str | None, patience: float) -> int:
@@ -32,7 +31,7 @@ def copy_state(flow: ClusterFlow, overwrite: bool, take_over: str | None, patien
     arguments += [f"--take-over={take_over}"] if take_over else []
     with temporary_pod(flow, template, "copy", patience) as pod:
         code = execute(flow.kubectl, pod, arguments, {_CONFIG: json.dumps({"cache": cache}).encode()})
-    if code == _WRONG_USAGE:
+    if code == WRONG_USAGE:
         raise PermanentError("the Flow's worker image has no `flowgen state copy`; give it a newer one first")
     if code == 0:
         print(f"Now annotate the Flow with {STORE_ANNOTATION}=current, and resume it.")

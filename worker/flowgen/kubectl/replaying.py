@@ -5,9 +5,8 @@ from pathlib import Path
 
 from flowgen.cli.replay import SCHEMES
 from flowgen.errors import PermanentError
-from flowgen.kubectl.executing import execute, flow_arguments
-from flowgen.kubectl.flow import ClusterFlow, is_ready
-from flowgen.kubectl.temporary_pod import temporary_pod
+from flowgen.kubectl.commanding import run_command
+from flowgen.kubectl.flow import ClusterFlow
 from flowgen.replay.stores import files_in
 
 # A file that is in the pod already, as on a volume that the flow writes its letters to.
@@ -23,15 +22,7 @@ def replay(flow: ClusterFlow, letters: list[str], options: list[str], new_pod: b
     files = {_name_in_pod(path): path for path in here}
     if len(files) < len(here):
         raise PermanentError("two of the files would have one name in the pod; name each file once, by its full path")
-    given = [*options, "--", *files, *there]
-
-    ready = [] if new_pod else list(filter(is_ready, flow.pods()))
-    # The pod of a Job may end in the middle of the replay.
-    if pod := next((pod for pod in ready if pod["spec"]["restartPolicy"] == "Always"), None):
-        return execute(flow.kubectl, pod["metadata"]["name"], ["replay", *flow_arguments(pod["spec"]), *given], files)
-    template = flow.pod_template()
-    with temporary_pod(flow, template, "replay", patience) as name:
-        return execute(flow.kubectl, name, ["replay", *flow_arguments(template["spec"]), *given], files)
+    return run_command(flow, ["replay"], [*options, "--", *files, *there], files, new_pod, patience)
 
 
 def _name_in_pod(path: Path) -> str:

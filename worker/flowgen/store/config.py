@@ -1,5 +1,7 @@
 """The app config sections that say where state, resources and flows are kept."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -8,6 +10,11 @@ from flowgen.settings import POSITIVE, Duration, Settings, option
 
 BucketName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", max_length=200)]
 Domain = Annotated[str, Field(pattern=r"^[^\s\x00-\x1f.*>]+$", max_length=255)]
+
+
+def real_path(name: str) -> Path:
+    """Every way to name a state file gives the same path, and so leads to the same locks."""
+    return Path(os.path.realpath(os.path.expanduser(name)))  # noqa: PTH111 - this one never raises
 
 
 class RuntimeBucket(Settings):

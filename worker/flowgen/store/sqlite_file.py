@@ -7,10 +7,10 @@ import sqlite3
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from flowgen.errors import FlowgenError, PermanentError, TransientError
+from flowgen.store.config import real_path
 from flowgen.store.interface import Access
 
 APPLICATION_ID = int.from_bytes(b"Flow")
@@ -54,8 +54,7 @@ class SqliteFile:
     """Requests that wait together share one transaction, and so one sync of the disk."""
 
     def __init__(self, name: str, access: Access) -> None:
-        # The real path, so that every way to name the file leads to the same locks.
-        self.path = Path(os.path.realpath(os.path.expanduser(name)))  # noqa: PTH111 - it never raises
+        self.path = real_path(name)
         self._name = name
         self._access = access
         self._thread = ThreadPoolExecutor(1, "sqlite")

@@ -12,8 +12,9 @@ from flowgen.clients.credentials import Credentials
 from flowgen.errors import FlowgenError, PermanentError
 from flowgen.flows.app_config import AppConfig
 from flowgen.flows.loading import LoadedFlow, Loader
+from flowgen.runtime.logs import one_line
 from flowgen.store.backends import make_backend
-from flowgen.store.interface import FlowState
+from flowgen.store.interface import Access, FlowState
 
 
 def load_flow(path: Path, config: Path | None, resources: Path | None) -> LoadedFlow:
@@ -33,13 +34,19 @@ def exit_unless_sound(loader: Loader) -> None:
 
 def require_lasting_store(app: AppConfig, advice: str) -> None:
     if not app.cache.enabled or app.cache.type == "memory":
-        raise PermanentError(f"state in memory lasts only as long as its worker; {advice}")
+        raise PermanentError(f"state in memory lasts only as long as its worker, {advice}")
+
+
+def tell(line: str) -> None:
+    typer.echo(one_line(line), err=True)
 
 
 @contextlib.asynccontextmanager
-async def opened(identity: str, app: AppConfig, credentials: Path | None, role: str) -> AsyncIterator[FlowState]:
+async def opened(
+    identity: str, app: AppConfig, credentials: Path | None, role: str, access: Access = "create"
+) -> AsyncIterator[FlowState]:
     """`role` is what an error calls the store."""
-    backend = make_backend(app.cache, Credentials(credentials or Path(app.credentials.path or ".")))
+    backend = make_backend(app.cache, Credentials(credentials or Path(app.credentials.path or ".")), access)
     try:
         try:
             state = await backend.open(identity)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
-from flowgen.api import Checking, Finding, ProcessorConfig, SourceConfig, check_schema
+from flowgen.api import Checking, Finding, PositionEdit, ProcessorConfig, SourceConfig, check_schema
 from flowgen.errors import did_you_mean
 from flowgen.settings import (
     POSITIVE,
@@ -82,6 +82,11 @@ class GenerateConfig(SourceConfig):
 
     def keeps_order(self) -> bool:
         return True
+
+    def checked_position(self, edit: PositionEdit) -> Any:
+        from flowgen.tasks.core.generate_position import checked_position
+
+        return checked_position(edit)
 
 
 class IterateConfig(ProcessorConfig):

@@ -148,6 +148,14 @@ class HttpRequestConfig(ProcessorConfig):
             return "rows"
         return "each" if self.pagination else "one"
 
+    def position_key_prefix(self) -> str | None:
+        return f"incremental.{self.name}" if self.incremental else None
+
+    def check_cache_value(self, value: bytes, stored: bytes | None) -> None:
+        from flowgen.tasks.http.incremental import check_written
+
+        check_written(value, stored, self.incremental and self.incremental.initial)
+
     def reads_page(self) -> bool:
         """Whether the task looks into the answer, which must then be JSON."""
         paging = self.pagination

@@ -1,6 +1,7 @@
 """Tells the records that are new from those that an earlier run or page has emitted."""
 
 import base64
+import contextlib
 import itertools
 import re
 from dataclasses import dataclass
@@ -99,6 +100,24 @@ class Boundary:
             return other
         more = itertools.islice(other.seen - self.seen, max(MAX_BOUNDARY_RECORDS - len(self.seen), 0))
         return Boundary(self.value, self.rank, self.seen.union(more))
+
+
+def check_written(value: bytes, stored: bytes | None, initial: Any) -> None:
+    """Raises ValueError unless a run could compare what a user has written with the API's values."""
+    try:
+        new = Boundary.read(value)
+    except PermanentError:
+        raise ValueError("give a number, an ISO time or text that sorts, or what `get` prints") from None
+    if new.value == "":
+        raise ValueError("the value is empty; delete the key to start again from `initial`")
+    known = None
+    with contextlib.suppress(PermanentError):  # a damaged value says nothing of the API's
+        known = Boundary.read(stored) if stored else Boundary.at(initial) if initial not in (None, "") else None
+    try:
+        new.joined(known)
+    except PermanentError:
+        assert known is not None
+        raise ValueError(f"this is {new.rank.kind}, but the position is {known.rank.kind}: {known.value}") from None
 
 
 class Sieve:

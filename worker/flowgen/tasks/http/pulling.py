@@ -89,7 +89,7 @@ class Puller:
                 for name in filter(None, (pagination.param, pagination.size_param)):
                     request = request.with_parameter(name, None, pagination.send_in)
             identity = [str(request.url.with_password(None)), request.payload and request.payload.view()]
-        return f"incremental.{self._task.name}.{digest([incremental.field, identity]).hex()}"
+        return f"{self._config.position_key_prefix()}.{digest([incremental.field, identity]).hex()}"
 
     async def _begin(self, run: _Run, event: Event) -> None:
         assert run.request is not None

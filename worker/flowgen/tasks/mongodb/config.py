@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
-from flowgen.api import Checking, Finding, ProcessorConfig, RedeliveringConfig, ResultShape, check_order
+from flowgen.api import Checking, Finding, PositionEdit, ProcessorConfig, RedeliveringConfig, ResultShape, check_order
 from flowgen.events import templates
 from flowgen.settings import PER_EVENT, Renamed, option, required
 
@@ -113,3 +113,8 @@ class MongodbChangeStreamConfig(RedeliveringConfig):
         0, "Raise this number to discard the cursor, once, and start from now.", ge=0, le=2**53
     )
     json_form: JsonForm = option("extended", _JSON_FORM)
+
+    def checked_position(self, edit: PositionEdit) -> Any:
+        from flowgen.tasks.mongodb.position import checked_position
+
+        return checked_position(edit)

@@ -1,10 +1,12 @@
 """Where a change stream is, and the form in which that is stored."""
 
 import base64
+import re
 from typing import Any, NamedTuple
 
 import bson
 
+from flowgen.api import PositionEdit
 from flowgen.errors import PermanentError
 from flowgen.tasks.mongodb.driver import Document, Namespace
 
@@ -52,3 +54,17 @@ class Position(NamedTuple):
             copying = Copying(tuple(copy["done"]), copy["collection"], after)
         namespace = Namespace(stored["database"], stored["collection"])
         return Position(namespace, stored["reset_generation"], stored["token"], copying)
+
+
+def checked_position(edit: PositionEdit) -> dict[str, Any]:
+    """Of one that a user has written."""
+    fields = edit.fields("version", "database", "collection", "reset_generation", "token", "copy")
+    try:
+        position = Position.load(fields)
+    except (PermanentError, LookupError, TypeError, ValueError, bson.errors.BSONError):
+        raise ValueError("this is not the whole position of a change stream; start from what `get` prints") from None
+    if type(position.reset_generation) is not int:
+        raise ValueError("'reset_generation' must be a whole number")
+    if not isinstance(position.token, str) or not re.fullmatch(r"([0-9A-Fa-f]{2})+", position.token):
+        raise ValueError("'token' must be the hexadecimal `_data` of a resume token")
+    return fields

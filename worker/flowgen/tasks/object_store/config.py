@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
-from flowgen.api import Checking, Finding, ProcessorConfig, RedeliveringConfig, ResultShape, check_schema
+from flowgen.api import Checking, Finding, PositionEdit, ProcessorConfig, RedeliveringConfig, ResultShape, check_schema
 from flowgen.errors import PermanentError, did_you_mean
 from flowgen.settings import PER_EVENT, POSITIVE, Duration, OptionalDuration, Settings, Templated, option, required
 from flowgen.tasks.object_store import client_options, locations
@@ -156,6 +156,11 @@ class _Inbox(RedeliveringConfig):
     quarantine: str | None = option(None, "A folder's URL for the files that cannot be parsed. Unset, they stay.")
     credentials_path: str | None = option(None, "A JSON file with the store's login; unset, the cloud's default one.")
     client_options: dict[str, str | bool] = option({}, "Store settings such as `aws_endpoint`; they win over the file.")
+
+    def checked_position(self, edit: PositionEdit) -> Any:
+        from flowgen.tasks.object_store.inbox_ledger import checked_position
+
+        return checked_position(edit)
 
 
 class ObjectStoreInboxConfig(ReadOptions, _Inbox):

@@ -4,10 +4,11 @@ They are held in memory, and stored in a few cursors, so neither a look nor a re
 """
 
 import asyncio
+import re
 from collections.abc import Container
 from enum import StrEnum
 
-from flowgen.api import Cursor, Inlet, TaskContext
+from flowgen.api import Cursor, Inlet, PositionEdit, TaskContext
 from flowgen.errors import PermanentError
 
 # A million files, which is the most that a listing has, leave each part under the 1 MiB of a NATS message.
@@ -85,6 +86,15 @@ class Ledger:
             await store.delete(key)
             self._room = _FILES_FOR_EACH_CHECK
         self._room -= 1
+
+
+def checked_position(edit: PositionEdit) -> str:
+    """Of one that a user has written, which can only be one that was saved earlier."""
+    names, text = [f"files.{index}" for index in range(_PARTS)], edit.position
+    record = rf"[-\w]{{{_RECORD_LENGTH - 1}}}[{''.join(Mark)}]"
+    if edit.name not in names or not isinstance(text, str) or not re.fullmatch(f"({record})*", text, re.ASCII):
+        raise ValueError("an inbox's cursors hold hashes of finished files; delete them to read the files again")
+    return text
 
 
 def _part_of(version: str) -> int:

@@ -1,8 +1,8 @@
 """The model of `postgres_cdc`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from flowgen.api import Duration, RedeliveringConfig, option, required
+from flowgen.api import Duration, PositionEdit, RedeliveringConfig, option, required
 from flowgen.settings import POSITIVE
 from flowgen.tasks.postgres.login_config import PostgresLogin
 
@@ -27,3 +27,8 @@ class PostgresCdcConfig(PostgresLogin, RedeliveringConfig):
     reset_generation: int = option(
         0, "Raise this number to discard the position and the slot, once, and start from now.", ge=0, le=2**53
     )
+
+    def checked_position(self, edit: PositionEdit) -> Any:
+        from flowgen.tasks.postgres.slot_progress import checked_position
+
+        return checked_position(edit)

@@ -3,12 +3,13 @@
 The server is told only of a position that is stored. So a slot that is past the cursor was moved by somebody else.
 """
 
+import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from flowgen.api import Cursor, Inlet, PermanentError, Watermark
+from flowgen.api import Cursor, Inlet, PermanentError, PositionEdit, Watermark
 from flowgen.tasks.postgres.changes import Position, lsn_text, parse_lsn
 from flowgen.tasks.postgres.publication import Published
 
@@ -32,6 +33,19 @@ class Stored(BaseModel, defer_build=True):
             raise PermanentError(
                 "the cursor is not one of postgres_cdc; rename the task, or use `flowgen state delete --cursors`"
             ) from None
+
+
+def checked_position(edit: PositionEdit) -> dict[str, Any]:
+    """Of one that a user has written."""
+    fields = edit.fields(*Stored.model_fields)
+    try:
+        stored = Stored.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"'{first['loc'][0]}': {first['msg']}") from None
+    if not re.fullmatch(r"[0-9A-Fa-f]{1,8}/[0-9A-Fa-f]{1,8}", stored.lsn):
+        raise ValueError("'lsn' must be an LSN, such as 0/16B3748")
+    return fields
 
 
 class Progress:

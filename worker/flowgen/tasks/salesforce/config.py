@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from flowgen.api import Checking, Finding, ProcessorConfig, RedeliveringConfig, ResultShape, check_order
+from flowgen.api import Checking, Finding, PositionEdit, ProcessorConfig, RedeliveringConfig, ResultShape, check_order
 from flowgen.clients.loopback import is_private_channel
 from flowgen.errors import did_you_mean
 from flowgen.settings import (
@@ -53,6 +53,10 @@ Ids = Annotated[list[str] | str | None, PER_EVENT]
 Preset = Literal["latest", "earliest"]
 
 
+def _is_base64(value: Any) -> bool:
+    return isinstance(value, str) and not len(value) % 4 and bool(re.fullmatch(r"[A-Za-z0-9+/]+={0,2}", value))
+
+
 class Durable(Settings):
     """Where the position is kept."""
 
@@ -92,6 +96,18 @@ class SalesforceSubscriberConfig(RedeliveringConfig):
     on_expired_replay_id: Literal["earliest", "latest", "stop"] = option(
         "earliest", "Where to go on when Salesforce no longer has the position."
     )
+
+    def checked_position(self, edit: PositionEdit) -> Any:
+        position = edit.fields("topic", "replay_id", "since")
+        if position.get("topic") != self.topic.name:
+            raise ValueError(f"'topic' must be {self.topic.name}, or the cursor would not be used")
+        if ("replay_id" in position) == ("since" in position):
+            raise ValueError("the position has either 'replay_id' or 'since'; delete the cursor to change which")
+        if type(position.get("since", 0)) is not int:
+            raise ValueError("'since' must be a Unix time in milliseconds")
+        if "replay_id" in position and not _is_base64(position["replay_id"]):
+            raise ValueError("'replay_id' must be Base64 text")
+        return position
 
 
 class SalesforceConfig(ProcessorConfig):
