@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
@@ -18,6 +19,7 @@ from flowgen.settings import (
     option,
     required,
 )
+from flowgen.errors import did_you_mean
 from flowgen.store.config import Domain
 from flowgen.tasks.nats.subjects import check_key, check_subject
 
@@ -38,6 +40,23 @@ def _bucket(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,200}", name):
         raise ValueError("must be letters, digits, - and _")
     return name
+
+
+def _start_at(text: str) -> str:
+    """A time comes back in UTC, so that two spellings of it are equal."""
+    if (text := text.strip()) in ("beginning", "new"):
+        return text
+    try:
+        time = datetime.fromisoformat(text.upper())
+    except ValueError:
+        word = {"earliest": "beginning", "all": "beginning", "latest": "new", "now": "new"}.get(text, text)
+        meant = did_you_mean(word, ("beginning", "new"))
+        raise ValueError(f"must be beginning, new or a time such as 2026-01-31T08:00:00Z.{meant}") from None
+    if time.tzinfo is None:
+        raise ValueError(f"needs a time with a zone, such as {time.isoformat()}Z for UTC")
+    if not 1970 <= time.year < 9999:
+        raise ValueError("the year must be from 1970 to 9998")
+    return time.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
 def _header_names(headers: dict[str, str]) -> dict[str, str]:
@@ -100,8 +119,8 @@ class NatsSubscriberConfig(RedeliveringConfig):
 
     The data is JSON, Avro or Arrow as it was published; any other body is a string if it is UTF-8, else bytes. The
     subject is the message's, the id is its `Nats-Msg-Id`, and `meta.headers` has the first value of each header, if
-    there are any. A value that is not UTF-8 is `{"$base64": ...}`. A new consumer starts at the
-    beginning of the stream.
+    there are any. A value that is not UTF-8 is `{"$base64": ...}`. A new consumer starts at `start_at`, and an
+    existing one keeps its position.
     """
 
     renamed = {
@@ -117,6 +136,9 @@ class NatsSubscriberConfig(RedeliveringConfig):
     subject: Pattern = required("The subject to read; wildcards are allowed.")
     stream: Stream | None = option(None, "By default, the stream that holds the subject.")
     durable_name: Name | None = option(None, "The consumer's name; by default it comes from the flow and the task.")
+    start_at: Annotated[str, AfterValidator(_start_at)] = option(
+        "beginning", "Where a new consumer starts: `beginning`, `new`, or a time such as 2026-01-31T08:00:00Z."
+    )
     max_messages_per_batch: int = option(200, "The most messages in one pull; at 1 nothing overtakes a message.", ge=1)
     batch_expires: Annotated[Duration, POSITIVE] = option("30s", "How long a pull waits at the server.")
     ack_wait: Annotated[OptionalDuration, POSITIVE] = option(
@@ -139,6 +161,13 @@ class NatsSubscriberConfig(RedeliveringConfig):
         if self.ordered and self.max_ack_pending not in (None, 1):
             message = "max_ack_pending is taken as 1, since this source lets nothing overtake a message"
             yield Finding(message, ("max_ack_pending",), warning=True)
+        if self.start_at == "beginning" or "{{" in self.start_at:
+            return
+        if getattr(self.stream, "retention", None) == "workqueue":
+            yield Finding("a work-queue stream can only be read from the beginning; remove start_at", ("start_at",))
+        elif self.start_at != "new" and datetime.fromisoformat(self.start_at) > datetime.now(UTC):
+            message = "start_at is in the future, so a new consumer reads nothing until then"
+            yield Finding(message, ("start_at",), warning=True)
 
 
 class NatsPublisherConfig(ProcessorConfig):

@@ -11,14 +11,14 @@ from flowgen.api import TaskContext
 from flowgen.errors import TransientError
 from flowgen.tasks.nats.config import NatsSubscriberConfig
 from flowgen.tasks.nats.link import Link, Refused
-from flowgen.tasks.nats.streams import STREAM_NOT_FOUND, nanoseconds, stream_of
+from flowgen.tasks.nats.starting import SECONDS_CREATION_MAY_SHIFT, Start
+from flowgen.tasks.nats.streams import STREAM_NOT_FOUND, NoStream, nanoseconds, stream_of
 
 _CONSUMER_NOT_FOUND = 10014
+_WORK_QUEUE_NEEDS_ALL = 10101
 _NOT_UPDATED = "ConsumerNotUpdated"
 # Unless the flow sets max_ack_pending, it leaves room for this many workers' windows.
 _WINDOWS_PENDING = 16
-# After a restart the server gives the time at which it stored the consumer, which is a moment later.
-_SECONDS_CREATION_MAY_SHIFT = 1.0
 
 
 def default_name(identity: str, task: str) -> str:
@@ -37,6 +37,7 @@ class Consumer:
         self._config = config
         self._context = context
         self._link = link
+        self._start = Start(config, context, link, self.name)
         self._declared = None
         if config.stream and config.stream.create_or_update:
             from flowgen.tasks.nats.declared_stream import DeclaredStream
@@ -69,20 +70,17 @@ class Consumer:
 
     async def apply(self, window: int | None = None) -> bool:
         """Creates or updates it. With a `window`, pulling begins, and it returns whether this is another consumer."""
-        config = self._config
         if self._declared is not None:
-            await self._declared.apply(config.subject)
-        self.stream = config.stream.name if config.stream else await stream_of(self._link, config.subject)
+            await self._declared.apply(self._config.subject)
         try:
-            await self._refresh()
-        except Refused as refusal:
-            if refusal.err_code == STREAM_NOT_FOUND:
-                message = f"there is no stream '{self.stream}'; create it, or set stream.create_or_update"
-                raise TransientError(message) from None
-            if refusal.err_code != _CONSUMER_NOT_FOUND:
-                raise
+            is_missing = not await self._find()
+        except NoStream:
+            await self._start.note_missing_stream()
+            raise
+        if is_missing:
             self._created_at = math.inf
-            await self._create()
+        is_just_created = is_missing and await self._create()
+        await self._start.note_consumer(self.info, is_just_created)
         if self._has_pulled:
             self._check_subject()
         await self._update(window)
@@ -90,7 +88,7 @@ class Consumer:
             return False
         before, self._created_at = self._created_at, datetime.fromisoformat(self.info["created"]).timestamp()
         self._has_pulled = True
-        return abs(self._created_at - before) > _SECONDS_CREATION_MAY_SHIFT  # another replica may have created it
+        return abs(self._created_at - before) > SECONDS_CREATION_MAY_SHIFT  # another replica may have created it
 
     def _wanted(self) -> dict[str, Any]:
         config = self._config
@@ -104,14 +102,36 @@ class Consumer:
         }
         return {name: value for name, value in wanted.items() if value}
 
-    async def _create(self) -> None:
+    async def _find(self) -> bool:
+        config = self._config
+        self.stream = config.stream.name if config.stream else await stream_of(self._link, config.subject)
         try:
-            await self._put(
-                {"durable_name": self.name, "ack_policy": "explicit", "deliver_policy": "all"} | self._wanted()
-            )
+            await self._refresh()
         except Refused as refusal:
-            raise TransientError(f"cannot create the consumer '{self.name}': {refusal.description}") from None
-        self._context.log.info("Created a consumer at the start of the stream", stream=self.stream, consumer=self.name)
+            if refusal.err_code == STREAM_NOT_FOUND:
+                message = f"there is no stream '{self.stream}'; create it, or set stream.create_or_update"
+                raise NoStream(message) from None
+            if refusal.err_code != _CONSUMER_NOT_FOUND:
+                raise
+            return False
+        return True
+
+    async def _create(self) -> bool:
+        """Returns False if another replica has created it meanwhile, with another start."""
+        start = await self._start.settings(self.stream)
+        try:
+            await self._put({"durable_name": self.name, "ack_policy": "explicit"} | start | self._wanted())
+        except Refused as refusal:
+            if await self._find():
+                return False
+            reason = refusal.description
+            if refusal.err_code == _WORK_QUEUE_NEEDS_ALL:
+                reason = f"the work-queue stream '{self.stream}' can only be read from the beginning; remove start_at"
+            raise TransientError(f"cannot create the consumer '{self.name}': {reason}") from None
+        start_at = self._config.start_at
+        where = " at the start of the stream" if start_at == "beginning" else ""
+        self._context.log.info(f"Created a consumer{where}", stream=self.stream, consumer=self.name, start_at=start_at)
+        return True
 
     async def _update(self, window: int | None) -> None:
         if self.settings.get("deliver_subject") or self.settings["ack_policy"] != "explicit":

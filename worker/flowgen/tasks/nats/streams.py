@@ -7,6 +7,10 @@ STREAM_NOT_FOUND = 10059
 _SECONDS_TO_FIND_A_CAUSE = 1.0
 
 
+class NoStream(TransientError):
+    """The stream to read does not exist yet."""
+
+
 def nanoseconds(seconds: float) -> int:
     return round(seconds * 1000) * 1_000_000
 
@@ -14,7 +18,7 @@ def nanoseconds(seconds: float) -> int:
 async def stream_of(link: Link, subject: str) -> str:
     names: list[str] = (await link.ask("STREAM.NAMES", {"subject": subject})).get("streams") or []
     if not names:
-        raise TransientError(f"no stream holds '{subject}'; create one, or set stream.name and stream.create_or_update")
+        raise NoStream(f"no stream holds '{subject}'; create one, or set stream.name and stream.create_or_update")
     if len(names) > 1:
         raise TransientError(f"'{subject}' is in the streams {', '.join(sorted(names))}; choose one with stream.name")
     return names[0]
