@@ -8,6 +8,7 @@ import pytest
 from flowgen.errors import PermanentError, TransientError
 from flowgen.store.memory import MemoryBackend
 from flowgen.tasks.core.cron import Cron
+from flowgen.tasks.core.run_numbers import RunNumbers
 from flowgen.tasks.core.schedules import Calendar, Interval
 from tests.support.flows import eventually, running
 
@@ -173,3 +174,33 @@ async def test_a_run_that_passes_ack_timeout_keeps_its_retries_since_it_does_not
         flow["sink"].behave = down_at_first
         await flow.finished
         assert (flow.stats("source").nacked, flow.stats("sink").filtered) == (1, 1)
+
+
+def run_numbers(flow):
+    return [event.meta["run_number"] for event in flow["sink"].events]
+
+
+async def test_a_failed_run_keeps_its_number_even_if_later_runs_have_succeeded():
+    store, buffer = MemoryBackend(), {"buffer": {"name": "pairs", "size": 2, "timeout": "1h"}}
+    keep = {"script": {"name": "number", "code": "event.meta.run_number"}}
+    each = {"iterate": {"name": "each", "iterate_key": "batch"}}
+    picky = {"script": {"name": "picky", "code": 'if event.data == 2 { throw "not yet" } event.data'}}
+
+    async with running(flow_with(keep, buffer, each, picky, count=6), backend=store) as flow:
+        assert not await flow.finished
+        first = set(flow["sink"].data)
+    async with running(flow_with(count=6), backend=store) as flow:
+        assert await flow.finished
+        assert 2 in run_numbers(flow)
+        assert first | set(run_numbers(flow)) == {1, 2, 3, 4, 5, 6}
+
+
+def test_run_numbers_are_done_only_up_to_the_first_that_has_not_succeeded():
+    numbers = RunNumbers(done=4)
+    assert [numbers.take() for _ in range(3)] == [5, 6, 7]
+    numbers.succeeded(7)
+    numbers.failed(5)
+    numbers.succeeded(6)
+    assert (numbers.done, numbers.take(), numbers.take()) == (4, 5, 8)
+    numbers.succeeded(5)
+    assert numbers.done == 7

@@ -111,7 +111,8 @@ def _data(fed: Fed, source: CheckedTask, case: Case) -> Any:
 
 def _meta(fed: Fed, source: CheckedTask) -> dict[str, Any]:
     usual = ("headers", "params", "query") if source.type.name == "http_endpoint" else ()
-    return {name: {} for name in usual} | fed.meta
+    counted = {"run_number": 1} if source.type.name == "generate" and getattr(source.config, "count", None) else {}
+    return {name: {} for name in usual} | counted | fed.meta
 
 
 def _watch(outlet: Outlet, record: Record, clock: int | None) -> None:

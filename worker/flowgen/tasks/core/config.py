@@ -45,6 +45,9 @@ class GenerateConfig(SourceConfig):
     The data is the payload. An object gains `system_info`, with `last_run_time` (this run) and `next_run_time` in Unix
     seconds; the last counted run has no next one. A run starts once the one before has finished or rests in a buffer.
 
+    With `count`, `meta.run_number` goes from 1 to `count`. The number of a failed run is used again, and a restart goes
+    on from the first number that has not succeeded. See the [backfill recipe](../recipes/backfill.md).
+
     A failed run waits for the next scheduled time. With `count`, the task gives up after `retry.max_attempts` failed
     runs in a row, and `flowgen run` exits with 1. With `count` alone, runs are retried after the waits of `retry`, and
     a permanent failure, such as a script error, is final unless `retry` is set.

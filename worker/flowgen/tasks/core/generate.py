@@ -12,6 +12,7 @@ from flowgen.api import Cursor, Delivery, Inlet, ScheduleState, Source, TaskCont
 from flowgen.events.payloads import Json
 from flowgen.tasks.core.config import GenerateConfig
 from flowgen.tasks.core.once import Once
+from flowgen.tasks.core.run_numbers import RunNumbers
 from flowgen.tasks.core.schedules import schedule_of
 
 # Sleeps run on a clock that stops with a suspended laptop and ignores corrections, so they are kept short.
@@ -26,6 +27,7 @@ class _Progress:
         self._state = state
         self.last = last
         self.count = count
+        self.numbers = RunNumbers(count)
         self.open = 0
         self.failed: Delivery | None = None
         self.failures_in_a_row = 0
@@ -54,7 +56,7 @@ class _Progress:
     def save(self) -> None:
         while self._runs and self._runs[0].settled and not self._runs[0].aborted:
             self.last = self._runs.popleft().tag
-        self.cursor.move({"last": self.last, "count": self.count, "incarnation": self._incarnation})
+        self.cursor.move({"last": self.last, "count": self.numbers.done, "incarnation": self._incarnation})
 
 
 class Generate(Source[GenerateConfig]):
@@ -114,7 +116,17 @@ class Generate(Source[GenerateConfig]):
             progress.next_due, self._state.period = following, math.inf if following is None else following - due
         payload = Json(self._data(due, following, progress))
         progress.open += 1
-        return inlet.submit(payload, on_settled, tag=due, timeout=self.config.ack_timeout)
+        number = progress.numbers.take()
+
+        def settled(run: Delivery) -> None:
+            if run.aborted or run.failure is not None:
+                progress.numbers.failed(number)
+            else:
+                progress.numbers.succeeded(number)
+            on_settled(run)
+
+        meta = {"run_number": number} if self.config.count else None
+        return inlet.submit(payload, settled, meta=meta, tag=due, timeout=self.config.ack_timeout)
 
     def _note_count(self, progress: _Progress) -> None:
         if self._key in self._once.done and self.config.count and progress.count >= self.config.count:

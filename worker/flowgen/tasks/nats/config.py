@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from flowgen.api import Checking, Finding, ProcessorConfig, RedeliveringConfig
+from flowgen.errors import did_you_mean
 from flowgen.settings import (
     PER_EVENT,
     POSITIVE,
@@ -19,7 +20,6 @@ from flowgen.settings import (
     option,
     required,
 )
-from flowgen.errors import did_you_mean
 from flowgen.store.config import Domain
 from flowgen.tasks.nats.subjects import check_key, check_subject
 
