@@ -1730,6 +1730,9 @@ spec:
                             durable_name:
                               type: string
                               description: The consumer's name; by default it comes from the flow and the task.
+                            start_at:
+                              type: string
+                              description: 'Where a new consumer starts: `beginning`, `new`, or a time such as 2026-01-31T08:00:00Z.'
                             max_messages_per_batch:
                               type: integer
                               minimum: 1

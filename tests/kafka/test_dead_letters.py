@@ -17,7 +17,7 @@ async def totalling(kafka):
     source, target = await kafka.topic(), await kafka.topic()
     await kafka.send(source, map(json.dumps, (GOOD, POISON, GOOD | {"id": "A-3"})), key=b"ada")
     reading = {"topic": source, "group_id": source, "backoff": ["20ms"], "brokers": kafka.address}
-    flow = example("dead-letters/dead_letters.yaml", orders=reading, totals={"topic": target, "brokers": kafka.address})
+    flow = example("kafka/dead_letters.yaml", orders=reading, totals={"topic": target, "brokers": kafka.address})
     return flow, source, target
 
 

@@ -12,9 +12,7 @@ ONCE = {"generate": {"name": "once", "count": 1}}
 
 
 def test_graph_prints_mermaid():
-    assert flowgen(
-        "graph", REPOSITORY / "worker/flowgen/templates/dead-letters/dead_letters.yaml"
-    ).stdout.splitlines() == [
+    assert flowgen("graph", REPOSITORY / "examples/kafka/dead_letters.yaml").stdout.splitlines() == [
         "flowchart TD",
         '  t0(["orders<br>kafka_subscribe"])',
         '  t1["total<br>script"]',
