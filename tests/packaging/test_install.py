@@ -2,15 +2,18 @@
 
 import json
 import platform
+import re
 import shutil
 import sys
 import tarfile
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
 import yaml
 
+from flowgen.flows.catalogue import TASK_TYPES
 from tools import rust
 from tools.control_plane import KUBERNETES
 from tools.dist import OLDEST_GLIBC, audit, build_release, replace_binding
@@ -156,3 +159,12 @@ def test_a_git_url_installs_with_rust(tmp_path):
     shutil.rmtree(source)
 
     check_the_first_commands(user)
+
+
+def test_the_manual_lists_every_extra_with_its_tasks():
+    rows = dict(re.findall(r"^\| `(\w+)` \| (.*)", (ROOT / "docs/start/installing.md").read_text(), re.MULTILINE))
+
+    assert (
+        rows.keys() == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"].keys()
+    )
+    assert [name for name, task in TASK_TYPES.items() if task.extra and f"`{name}`" not in rows[task.extra]] == []
