@@ -82,6 +82,17 @@ def test_the_wheel_runs_a_new_project_with_no_compiler(user):
     assert not list(user.home.glob("venv/lib/*/site-packages/kopf"))
 
 
+# The wheel's binding has Zig's unwinder, and `sort` is stopped by unwinding, since it swallows its callback's errors.
+def test_the_wheel_stops_a_runaway_script(user):
+    flow = user.home / "runaway.yaml"
+    code = "let a = []; a.pad(100, 1); a.sort(|x, y| { loop {} }); a"
+    script = {"script": {"name": "spin", "code": code, "limits": {"max_operations": 1000}}}
+    flow.write_text(yaml.safe_dump({"flow": {"tasks": [{"generate": {"name": "feed", "interval": "1m"}}, script]}}))
+
+    with pytest.raises(CommandFailed, match=r"(?s)exited with 1:.*limits\.max_operations \(1000\)"):
+        user.types(f"flowgen run --once {flow}")
+
+
 @pytest.mark.long
 def test_the_advice_about_a_missing_extra_works_with_the_wheel(user, release):
     flow = user.home / "scrape.yaml"
