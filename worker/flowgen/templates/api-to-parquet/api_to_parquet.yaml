@@ -1,7 +1,7 @@
-# Pulls the orders that are new or changed from an API, page by page, and stores them as Parquet.
-# The position moves only once the files are written. It survives a restart if the flow's state does.
+# Pulls new and changed orders from an API, page by page, and stores them as Parquet.
 #
-# API_URL=http://localhost:8080 LAKE_URL=file:///tmp/lake flowgen run examples/http/api_to_parquet.yaml
+#   python3 orders_api.py 8080 &                              # a stand-in for your API
+#   flowgen run --once --env-file local.env --state state.db  # run it again, and it fetches only what is new
 flow:
   tasks:
     - generate:

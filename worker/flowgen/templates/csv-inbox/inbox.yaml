@@ -1,8 +1,7 @@
-# CSV inbox to Parquet. Each file in $LAKE_URL/inbox moves to done/ once all of its rows are stored. Rows that do not
-# fit the schema go to bad-rows/, and a file that cannot be parsed goes to quarantine/ with the reason beside it.
-# LAKE_URL is a folder such as s3://my-bucket/lake or file:///tmp/lake.
+# Turns each CSV file that arrives in a folder into Parquet, and sets bad data aside.
 #
-# LAKE_URL=file:///tmp/lake flowgen run examples/object_store/inbox.yaml --resources examples/object_store/resources
+#   mkdir -p lake/inbox && cp samples/*.csv lake/inbox/
+#   flowgen run --env-file local.env    # watches lake/inbox until you press Ctrl-C
 flow:
   tasks:
     - object_store_inbox:

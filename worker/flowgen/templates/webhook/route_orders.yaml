@@ -1,7 +1,8 @@
-# Takes signed orders, checks them, looks up each customer, and sends the order one of three ways.
-# DIR/shop/webhook.json holds the sender's secret: {"secret": "..."}
+# Takes signed orders over HTTP, checks them, looks up the customer, and routes them.
 #
-# API=http://localhost:9000 flowgen run examples/http/route_orders.yaml --credentials DIR
+#   mkdir -p credentials/shop && echo '{"secret": "try-me"}' > credentials/shop/webhook.json
+#   python3 shop_api.py 8080 &    # a stand-in for the systems behind the flow
+#   flowgen run --env-file local.env --credentials credentials
 flow:
   tasks:
     - http_endpoint:
@@ -30,6 +31,7 @@ flow:
         when: event.data.customer.blocked == true
         endpoint: "{{env.API}}/reviews"
         method: POST
+        headers: {Idempotency-Key: "{{event.data.id}}"}
         payload: {from_event: true}
     - http_request:
         name: express
@@ -37,6 +39,7 @@ flow:
         when: event.data.customer.blocked != true && event.data.cents >= 50000
         endpoint: "{{env.API}}/shipments/express"
         method: POST
+        headers: {Idempotency-Key: "{{event.data.id}}"}
         payload: {from_event: true}
     - http_request:
         name: standard
@@ -44,4 +47,5 @@ flow:
         when: otherwise
         endpoint: "{{env.API}}/shipments/standard"
         method: POST
+        headers: {Idempotency-Key: "{{event.data.id}}"}
         payload: {from_event: true}
