@@ -51,7 +51,7 @@ def _variables_in(file: Path) -> Iterator[tuple[str, str]]:
             line = found.original.line + written.removesuffix(written.lstrip()).count("\n")
             # The line is not quoted, since it may be a secret.
             raise PermanentError(f"{file}:{line}: this line is not NAME=value. Check its name, its = and its quotes")
-        yield found.key, found.value
+        yield found.key, os.fsdecode(found.value.encode())  # as the environment would hold it, in any locale
 
 
 def _text_of(file: Path) -> str:

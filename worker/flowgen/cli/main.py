@@ -125,6 +125,30 @@ def test(
     raise typer.Exit(body.test(paths or [Path()], config, resources, junit, verbose))
 
 
+@app.command("eval")
+def evaluate(
+    code: Annotated[str, typer.Argument(metavar="CODE", help="A Rhai script, or @FILE.")],
+    data: Annotated[str, typer.Option(metavar="JSON", help="The event's data, @FILE, or - for standard input.")] = "{}",
+    meta: Annotated[str, typer.Option(metavar="JSON", help="The event's meta, or @FILE.")] = "{}",
+    subject: Annotated[str | None, typer.Option(metavar="TEXT", help="The event's subject.")] = None,
+    id: Annotated[str | None, typer.Option("--id", metavar="TEXT", help="The event's id.")] = None,
+    events: Annotated[bool, typer.Option("--events", help="Run it as a task with `returns: events` would.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Print subject, id and meta along with the data.")] = False,
+    resources: Resources = None,
+    env_files: EnvFiles = None,
+) -> None:
+    """Run a script on one event, and print the result as JSON.
+
+    It prints a line for each event that the script returns, and none if the event is filtered out.
+
+    Exits with 1 if the script fails on the event, and with 2 if it does not compile or an argument is wrong.
+    """
+    from flowgen.cli import eval as body
+
+    given = body.Input(data, meta, subject, id)
+    raise typer.Exit(body.evaluate(code, given, resources, "events" if events else "data", full))
+
+
 @app.command()
 def tap(
     url: Annotated[str, typer.Argument(metavar="URL", help="A worker's health listener, such as localhost:8081.")],

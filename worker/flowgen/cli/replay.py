@@ -1,5 +1,6 @@
 """`flowgen replay`."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from flowgen.errors import PermanentError
 from flowgen.flows.loading import LoadedFlow, Loader
 from flowgen.replay import stores
 from flowgen.replay.replaying import Replay, short_name
-from flowgen.runtime.logs import one_line, set_up_logs
+from flowgen.runtime.logs import is_read_by_a_person, keep_below_logs, one_line, set_up_logs
 from flowgen.store.config import Domain
 
 SCHEMES = ("nats:", "tls:", "ws://", "wss://")
@@ -37,7 +38,7 @@ def replay(
     if len(loader.flows) != 1:
         raise PermanentError(f"a replay runs one flow, and {path} has {len(loader.flows)}")
     (flow,) = loader.flows
-    work = Replay(flow, from_flow, lambda line: typer.echo(one_line(line)))
+    work = Replay(flow, from_flow, _tell)
     subjects = [_subject(text, flow, domain) for text in letters if text.startswith(SCHEMES)]
     files = stores.files_in([Path(text) for text in letters if not text.startswith(SCHEMES)])
 
@@ -49,11 +50,34 @@ def replay(
             async with stores.from_jetstream(subject, folder, short_name(from_flow or flow.name)) as saved:
                 await work.run(saved, loader.resources, credentials)
 
-    uvloop.run(run())
+    async def run_with_progress() -> None:
+        with _progress(work) if is_read_by_a_person() else contextlib.nullcontext():
+            await run()
+
+    uvloop.run(run_with_progress())
     for name, count in work.of_other_flows.items():
         typer.echo(one_line(f"Passed over {count:,} of the flow '{name}'; --from-flow {name} would take them."))
     typer.echo(f"{work.delivered:,} delivered, {work.failed:,} failed.")
     return 1 if work.failed or (work.of_other_flows and not work.delivered) else 0
+
+
+def _tell(line: str) -> None:
+    keep_below_logs("")
+    typer.echo(one_line(line))
+
+
+def _progress(work: Replay) -> contextlib.AbstractContextManager[None]:
+    from flowgen.cli.terminal.status_line import Rate, status_line
+    from flowgen.cli.terminal.wording import rate
+
+    pace = Rate()
+    return status_line(
+        lambda: [
+            f"{work.delivered:,} delivered",
+            f"{work.failed:,} failed",
+            rate(pace.of(work.delivered + work.failed)),
+        ]
+    )
 
 
 def _subject(text: str, flow: LoadedFlow, domain: str | None) -> stores.Subject:

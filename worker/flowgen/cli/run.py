@@ -1,6 +1,7 @@
 """`flowgen run`, and `flowgen --config`."""
 
 import asyncio
+import contextlib
 import gc
 import os
 import signal
@@ -20,7 +21,7 @@ from flowgen.flows.loading import Loader
 from flowgen.flows.statefulness import tasks_with_positions
 from flowgen.observability import masking
 from flowgen.observability.notices import Notice
-from flowgen.runtime.logs import set_up_logs
+from flowgen.runtime.logs import is_read_by_a_person, keep_below_logs, set_up_logs
 from flowgen.runtime.worker import Worker
 from flowgen.serving.config import HealthSettings
 
@@ -120,6 +121,7 @@ def _reload(options: Options) -> _Loaded:
     """After an edit with errors, the running version keeps its variables."""
     from flowgen.cli import env_files
 
+    keep_below_logs("")  # errors are printed, not logged
     before = env_files.apply(env_files.read(options.env_files))
     loaded = _Loaded(None, [])
     try:
@@ -143,6 +145,7 @@ class _Session:
         self._listener = LastingListener(lambda: self._worker)
         self._stopping = asyncio.Event()
         self._is_outdated = False
+        self._display = contextlib.ExitStack()
         self._opening: asyncio.Task[bool] | None = None
         self._log = structlog.get_logger()
 
@@ -152,7 +155,11 @@ class _Session:
         def interrupted() -> None:
             self._signal = signal.SIGINT
             self._stop()
-            loop.add_signal_handler(signal.SIGINT, _exit, 130)
+            loop.add_signal_handler(signal.SIGINT, interrupted_again)
+
+        def interrupted_again() -> None:
+            self._display.close()
+            _exit(130)
 
         loop.add_signal_handler(signal.SIGTERM, self._stop)
         loop.add_signal_handler(signal.SIGINT, interrupted)
@@ -187,7 +194,12 @@ class _Session:
                 run_only_once(worker, self._once)
             if self._is_outdated:  # while the listener was opening
                 worker.stop()
-            return await worker.run() and loader.ok
+            if is_read_by_a_person():
+                from flowgen.cli.terminal.display import display
+
+                self._display = display(worker)
+            with self._display:
+                return await worker.run() and loader.ok
         except PermanentError as error:
             self._log.error("The worker cannot start", error=describe(error))
             self._listener.notices = [Notice("The worker cannot start.", [describe(error)])]

@@ -41,6 +41,7 @@ class DeadLetters:
                 cause = {"failed_task": verdict.failure.task, "error": verdict.failure.message}
                 context.log.warning("Dead-lettered a message", id=message.id, deliveries=verdict.deliveries, **cause)
                 context.stats.dead_lettered += 1
+                context.stats.acked_undelivered += 1
                 context.stats.resolved[verdict.failure.task] += 1
                 context.stats.last_loss = verdict.failure
             delivery.finish(letter.failure and dataclasses.replace(letter.failure, alone=False))

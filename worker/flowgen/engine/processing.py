@@ -19,6 +19,7 @@ from flowgen.engine.preloading import Sender
 from flowgen.engine.supervisor import Supervisor, as_exception
 from flowgen.errors import PermanentError, TransientError, describe, is_transient
 from flowgen.events.event import Event, Failure
+from flowgen.events.payloads import Json
 
 _END: Any = object()
 
@@ -227,9 +228,14 @@ class Job:
             self.fail(_not_an_output(output))
             return
         self._end(None)
-        if event.failure is not None and (output is None or output.failure is None):
+        if event.failure is None:
+            if type(event.payload) is not Json:
+                node.stats.rows_taken += event.payload.table_rows()
+        elif output is None or output.failure is None:
             event.ack.forgive(event.failure)
             node.stats.resolved[event.failure.task] += 1
+        else:
+            node.stats.passed_on_failed += 1
         if output is None:
             node.stats.filtered += not self.emitted
             event.ack.release()
@@ -378,6 +384,8 @@ class Job:
             output.position = (*self.event.position, self.emitted)
         self.emitted += 1
         self.node.stats.emitted += 1
+        if type(output.payload) is not Json:
+            self.node.stats.rows_emitted += output.payload.table_rows()
         return self.node.send(output, self)
 
 

@@ -66,6 +66,7 @@ class Unfolder(Node):
                         ack.fail(Failure(name, "its source no longer waits for it", permanent=False, alone=False))
                         break
                     self.stats.emitted += has_begun.is_set()  # the entrance has counted the first
+                    self.stats.rows_emitted += event.payload.table_rows()
                     has_begun.set()
                     ack.pending += 1
                     if not self.send(event, room := _Room()):

@@ -48,6 +48,10 @@ class Payload:
         """The bytes that it holds, for budgets."""
         return len(self._text or self.json())
 
+    def table_rows(self) -> int:
+        """The rows of the Arrow batches in it."""
+        return 0
+
     def is_slow_to_read(self) -> bool:
         """Whether `view` and `json` should first be called on a thread."""
         return False
@@ -114,6 +118,9 @@ class Batch(Json):
             self._size = sum([part.size() for part in self.parts])
         return self._size
 
+    def table_rows(self) -> int:
+        return sum(part.table_rows() for part in self.parts) if self.is_typed else 0
+
     def is_slow_to_read(self) -> bool:
         if self.is_typed:
             return self.size() > _SLOW_TYPED_BYTES or any(part.is_slow_to_read() for part in self.parts)
@@ -167,6 +174,9 @@ class Arrow(Payload):
 
     def size(self) -> int:
         return int(self.batch.nbytes)
+
+    def table_rows(self) -> int:
+        return int(self.batch.num_rows)
 
     def is_slow_to_read(self) -> bool:
         return bool(self.batch.num_rows * self.batch.num_columns > _SLOW_CELLS or self.size() > _SLOW_TYPED_BYTES)

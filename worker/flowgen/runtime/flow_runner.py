@@ -151,8 +151,11 @@ class FlowRunner:
         resigning = [self._election.resign()] if self._election else []
         await self._by(deadline, "disconnect", (*resigning, *map(_close, tasks)))
         if pulling:
+            from flowgen.observability.figures import figures_of
+
             stats = [step.stats for step in self.steps]
-            self._log.info("Flow stopped", acked=sum(s.acked for s in stats), failed=sum(s.nacked for s in stats))
+            acked, failed = sum(s.acked for s in stats), sum(s.nacked for s in stats)
+            self._log.info("Flow stopped", acked=acked, failed=failed, summary=figures_of(self.steps))
 
     async def _by(self, deadline: float, what: str, work: Iterable[Coroutine[Any, Any, None]]) -> None:
         running = [asyncio.create_task(coroutine) for coroutine in work]

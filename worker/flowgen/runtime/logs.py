@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import sys
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,25 +22,35 @@ from flowgen.known_secrets import hidden_in_fields
 _LEVELS = {"trace": "debug", "warn": "warning", "off": "critical"}
 _COLOURS = {"debug": "2", "info": "32", "warning": "33", "error": "31", "critical": "31"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_ERASE_LINE = "\r\x1b[K"
 _SHOWN_IN_FULL = ("data", "meta")
 
 
 def set_up_logs(env: Mapping[str, str] = os.environ) -> None:
     """`LOG_FORMAT` is `compact` or `json`. `LOG_LEVEL`, or else `RUST_LOG`, sets the level."""
     terminal = sys.stderr.isatty()
-    compact = env.get("LOG_FORMAT", "compact" if terminal else "json").lower() == "compact"
+    compact = _is_compact(env)
     level = _level(env.get("LOG_LEVEL") or env.get("RUST_LOG") or "info")
     structlog.configure(
         processors=[
             structlog.processors.format_exc_info,
             lambda logger, level, fields: hidden_in_fields(fields),
-            _Readable(colours=terminal and "NO_COLOR" not in env) if compact else _json_line,
+            _Readable(terminal, colours=terminal and "NO_COLOR" not in env) if compact else _json_line,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=lambda *names: _WRITER,
     )
     logging.basicConfig(level=max(level, logging.WARNING), handlers=[_LibraryLogs()], force=True)
     logging.captureWarnings(True)
+
+
+def _is_compact(env: Mapping[str, str]) -> bool:
+    return env.get("LOG_FORMAT", "compact" if sys.stderr.isatty() else "json").lower() == "compact"
+
+
+def is_read_by_a_person() -> bool:
+    """Whether standard error may also have a progress line and a summary."""
+    return sys.stderr.isatty() and _is_compact(os.environ)
 
 
 def _level(setting: str) -> int:
@@ -53,10 +64,24 @@ def _level(setting: str) -> int:
 class _Writer:
     """The engine logs from inside its own calls, which a failed write must not interrupt."""
 
+    def __init__(self) -> None:
+        self._last_line = ""
+        self._lock = threading.RLock()  # tasks log from threads too
+
     def msg(self, line: str) -> None:
+        with self._lock:
+            self._write(f"{_ERASE_LINE}{line}\n{self._last_line}" if self._last_line else line + "\n")
+
+    def keep_below(self, line: str) -> None:
+        with self._lock:
+            if line != self._last_line:
+                self._last_line = line
+                self._write(_ERASE_LINE + line)
+
+    def _write(self, text: str) -> None:
         try:
             # In a new context, since what is written in that of a `python` task is made a log line in turn.
-            contextvars.Context().run(sys.stderr.write, line + "\n")
+            contextvars.Context().run(sys.stderr.write, text)
         except BrokenPipeError:
             signal.raise_signal(signal.SIGTERM)  # the reader has gone, as with `| head`
         except OSError:
@@ -66,6 +91,9 @@ class _Writer:
 
 
 _WRITER = _Writer()
+write_among_logs = _WRITER.msg
+# The line stays the last one on the terminal, until it is replaced. An empty one removes it.
+keep_below_logs = _WRITER.keep_below
 
 
 class _LibraryLogs(logging.Handler):
@@ -84,11 +112,14 @@ def _json_line(logger: Any, level: str, fields: EventDict) -> str:
 
 
 class _Readable:
-    def __init__(self, colours: bool) -> None:
+    def __init__(self, terminal: bool, colours: bool) -> None:
+        self._terminal = terminal
         self._colours = colours
 
     def __call__(self, logger: Any, level: str, fields: EventDict) -> str:
         fields.pop("task_type", None)
+        if self._terminal and fields["event"] == "Flow stopped":
+            fields.pop("summary", None)  # it follows in words
         where = "/".join(fields.pop(key) for key in ("flow", "task") if key in fields)
         trace = fields.pop("exception", None)
         blocks = [json_codec.pretty(fields.pop(key)) for key in _SHOWN_IN_FULL if key in fields]

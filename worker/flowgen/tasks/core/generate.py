@@ -1,6 +1,7 @@
 """Emits events on a schedule, and remembers how far it has got."""
 
 import asyncio
+import contextlib
 import copy
 import math
 import time
@@ -133,6 +134,11 @@ class Generate(Source[GenerateConfig]):
             self._once.done[self._key] = True
 
     async def _follow_schedule(self, inlet: Inlet, progress: _Progress) -> None:
+        count, stats = self.config.count or 0, self.context.stats
+        with stats.measuring(count, "run", lambda: progress.count) if count > 1 else contextlib.nullcontext():
+            await self._make_runs(inlet, progress)
+
+    async def _make_runs(self, inlet: Inlet, progress: _Progress) -> None:
         def settled(run: Delivery) -> None:
             progress.settled(run)
             self._note_count(progress)

@@ -1,14 +1,14 @@
 """Reads one file of a store, for `read` and for the inbox. Everything here blocks."""
 
-import functools
 import tempfile
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, BinaryIO
 
 from flowgen.api import TaskContext
 from flowgen.events import json_codec, schemas
 from flowgen.events.payloads import Payload
 from flowgen.tasks.object_store import formats, hive_folders, locations
+from flowgen.tasks.object_store.bytes_read import BytesRead
 from flowgen.tasks.object_store.config import BadRowsFolder, ReadOptions
 from flowgen.tasks.object_store.faults import Unreadable
 from flowgen.tasks.object_store.stores.content import codings_of, open_content
@@ -44,11 +44,12 @@ class FileReader:
         bad_rows = options.bad_rows
         self._bad_rows = locations.parse(bad_rows.write_to) if isinstance(bad_rows, BadRowsFolder) else None
 
-    def payloads(self, entry: Entry, columns: hive_folders.Columns | None) -> Iterator[Payload]:
+    def payloads(self, entry: Entry, columns: hive_folders.Columns | None, count: BytesRead) -> Iterator[Payload]:
         """The file's bad rows are stored before it ends."""
         bad = _BadRows()
+        count.next_file(entry.size)
         try:
-            yield from self._parsed(entry, columns, bad)
+            yield from self._parsed(entry, columns, bad, count)
         except Unreadable:
             self._store(entry, bad)
             raise
@@ -58,9 +59,16 @@ class FileReader:
             if bad.spool:
                 bad.spool.close()
 
-    def _parsed(self, entry: Entry, columns: hive_folders.Columns | None, bad: _BadRows) -> Iterator[Payload]:
+    def _parsed(
+        self, entry: Entry, columns: hive_folders.Columns | None, bad: _BadRows, count: BytesRead
+    ) -> Iterator[Payload]:
         file, options, store = entry.location, self._options, self._stores.of(entry.location)
-        opener = functools.partial(open_content, store, entry, codings_of(store, entry), options.compression)
+        codings = codings_of(store, entry)
+
+        def opener() -> BinaryIO:
+            content = open_content(store, entry, codings, options.compression)
+            return content if codings else count.counting(content)  # the size of what a coding hides is not known
+
         schema = columns.file_schema(file, by_position=not options.has_header) if columns else self._schema
         payloads = formats.read(opener, str(file), options, schema, bad.add if self._bad_rows else None)
         if columns:

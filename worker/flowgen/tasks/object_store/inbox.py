@@ -15,6 +15,7 @@ from flowgen.errors import FlowgenError, PermanentError, TransientError, describ
 from flowgen.events.event import Event, Failure
 from flowgen.events.payloads import Arrow, Json, Payload
 from flowgen.tasks.object_store import hive_folders
+from flowgen.tasks.object_store.bytes_read import BytesRead
 from flowgen.tasks.object_store.config import INBOX_TIMESTAMP, ObjectStoreInboxConfig
 from flowgen.tasks.object_store.faults import Unreadable
 from flowgen.tasks.object_store.file_reader import FileReader
@@ -334,12 +335,13 @@ class ObjectStoreInbox(Source[ObjectStoreInboxConfig]):
         entry, number = file.entry, 0
         meta = {key: value for key, value in message.meta.items() if key != FOLDED}
         columns = hive_folders.Columns([entry.location], self._schema) if self.config.hive_partitioning else None
-        payloads = self._reader.payloads(entry, columns)
-        while (payload := await self._blocking(next, payloads, None)) is not None:
-            number += 1
-            event = self.output(message, payload, id=file.batch_id(number), meta=meta)
-            event.timestamp = message.timestamp
-            yield event
+        payloads = self._reader.payloads(entry, columns, bytes_read := BytesRead())
+        with self.context.stats.measuring(entry.size, "byte", bytes_read):
+            while (payload := await self._blocking(next, payloads, None)) is not None:
+                number += 1
+                event = self.output(message, payload, id=file.batch_id(number), meta=meta)
+                event.timestamp = message.timestamp
+                yield event
         if entry.location.system == "file" and not await self._blocking(self._folder.is_unchanged, entry):
             raise TransientError(f"{entry.location} changed while it was read")
 
@@ -347,6 +349,7 @@ class ObjectStoreInbox(Source[ObjectStoreInboxConfig]):
         """Like a dead letter, it is set aside and not delivered."""
         stats, quarantine = self.context.stats, self.config.quarantine
         stats.dead_lettered += 1
+        stats.acked_undelivered += 1
         stats.last_error, stats.last_loss = error, Failure(self.name, error, permanent=True)
         outcome = "goes to quarantine" if quarantine else "stays, and is not read again until it changes"
         url = printable(str(file.entry.location))

@@ -7,6 +7,7 @@ from flowgen.api import Outcome
 from flowgen.errors import FlowgenError, PermanentError, TransientError
 from flowgen.events.event import Event
 from flowgen.tasks.object_store import hive_folders
+from flowgen.tasks.object_store.bytes_read import BytesRead
 from flowgen.tasks.object_store.file_reader import FileReader
 from flowgen.tasks.object_store.locations import Location
 from flowgen.tasks.object_store.operation import Operation
@@ -27,32 +28,34 @@ class Read(Operation):
         files, columns = await self.blocking(self._files, self._path.of(event)), None
         if self.config.hive_partitioning:
             columns = await self.blocking(hive_folders.Columns, (entry.location for entry in files), self.schema)
-        for entry in files:
-            version, deletion = (entry.location, entry.e_tag), None
-            if self.config.delete_after_read:
-                if (earlier := self._claims.get(version)) and not earlier.outcome.failed:
-                    context.depend_on(event, earlier.outcome)
-                    continue
-                deletion = _Deletion(self, self._claims, entry, context.outcome_of(event))
-            meta = {**event.meta, "file": entry.location.key}
-            payloads = self._reader.payloads(entry, columns)
-            try:
-                count = 0
-                while (payload := await self.blocking(next, payloads, None)) is not None:
-                    count += 1
-                    if count > emitted[version]:  # a retry goes on where it stopped
-                        emitted[version] = count
-                        yield self.task.output(event, payload, meta=meta)
-                if entry.location.system == "file" and not await self.blocking(self.is_unchanged, entry):
-                    raise TransientError(f"{entry.location} changed while it was read")
-            except BaseException as error:
-                if isinstance(error, FlowgenError):
-                    error.meta = {"file": entry.location.key}
+        bytes_read = BytesRead()
+        with context.stats.measuring(sum(entry.size for entry in files), "byte", bytes_read):
+            for entry in files:
+                version, deletion = (entry.location, entry.e_tag), None
+                if self.config.delete_after_read:
+                    if (earlier := self._claims.get(version)) and not earlier.outcome.failed:
+                        context.depend_on(event, earlier.outcome)
+                        continue
+                    deletion = _Deletion(self, self._claims, entry, context.outcome_of(event))
+                meta = {**event.meta, "file": entry.location.key}
+                payloads = self._reader.payloads(entry, columns, bytes_read)
+                try:
+                    count = 0
+                    while (payload := await self.blocking(next, payloads, None)) is not None:
+                        count += 1
+                        if count > emitted[version]:  # a retry goes on where it stopped
+                            emitted[version] = count
+                            yield self.task.output(event, payload, meta=meta)
+                    if entry.location.system == "file" and not await self.blocking(self.is_unchanged, entry):
+                        raise TransientError(f"{entry.location} changed while it was read")
+                except BaseException as error:
+                    if isinstance(error, FlowgenError):
+                        error.meta = {"file": entry.location.key}
+                    if deletion:
+                        deletion.discard()
+                    raise
                 if deletion:
-                    deletion.discard()
-                raise
-            if deletion:
-                context.stage(event, deletion)
+                    context.stage(event, deletion)
 
     def is_unchanged(self, entry: Entry) -> bool:
         return entry.is_version_of(self.stores.of(entry.location).stat(entry.location))
