@@ -9,6 +9,7 @@ import typer
 from flowgen.api.config import resource_references
 from flowgen.events.templates import sources_in, variables_in
 from flowgen.flows.loading import Diagnostic, LoadedFlow, Loader
+from flowgen.settings import per_event_templates
 
 
 def lint(paths: list[Path], config: Path | None, resources: Path | None, with_environment: bool = False) -> int:
@@ -29,12 +30,15 @@ def lint(paths: list[Path], config: Path | None, resources: Path | None, with_en
 
 def _missing_variables(flow: LoadedFlow) -> Iterator[Diagnostic]:
     """Loading does not fill in resources, nor the fields that are rendered for each event."""
-    reported = {problem.message.rpartition(" ")[2] for problem in flow.checked.problems}
     for task in flow.checked.tasks:
         resources = [task.checking.text_of(reference) for _, reference in resource_references(task.config)]
-        names = (name for source in sources_in([task.fields, resources]) for name in variables_in(source))
+        names = (
+            name
+            for source in (*per_event_templates(task.config), *sources_in(resources))
+            for name in variables_in(source)
+        )
         for name in dict.fromkeys(names):
-            if name not in os.environ and name not in reported:
+            if name not in os.environ:
                 message = f"the task '{task.config.name}' uses {{{{env.{name}}}}}, but the environment has no {name}"
                 yield Diagnostic(str(flow.file), message, warning=True)
 

@@ -84,9 +84,8 @@ def run(
     """
     from flowgen.cli import run as body
 
-    use_state_file(state)
     options = body.Options(
-        paths or [], config or context.obj, resources, credentials, ui, watch, once, env_files=env_files or []
+        paths or [], config or context.obj, resources, credentials, ui, watch, once, env_files or [], state
     )
     raise typer.Exit(body.run(options))
 

@@ -14,6 +14,7 @@ import uvloop
 
 from flowgen.cli.lasting_listener import LastingListener
 from flowgen.cli.lint import show
+from flowgen.cli.state_file import use_state_file
 from flowgen.clients import lean_imports
 from flowgen.errors import PermanentError, describe
 from flowgen.flows.app_config import AppConfig
@@ -42,12 +43,14 @@ class Options(NamedTuple):
     watch: bool = False
     once: bool = False
     env_files: Sequence[Path] = ()
+    state: Path | None = None
 
 
 def run(options: Options) -> int:
     # Events die young and hold no cycles, so collecting every 700 objects would only rescan those in flight.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     set_up_logs()
+    use_state_file(options.state)
     if options.once and (options.ui or options.watch):
         raise PermanentError("--once exits when it is done, so it cannot go with --ui or --watch")
     if not options.paths and options.config is None and not _app_config_names_flows():
@@ -125,6 +128,7 @@ def _reload(options: Options) -> _Loaded:
     before = env_files.apply(env_files.read(options.env_files))
     loaded = _Loaded(None, [])
     try:
+        use_state_file(options.state)  # it wins over the files
         loaded = _load(options)
     finally:
         if loaded.loader is None:
