@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import subprocess
 import sys
 
@@ -15,6 +16,7 @@ from flowgen.cli.main import app
 from flowgen.errors import FlowgenError
 from flowgen.flows.loading import Loader
 from flowgen_operator.checks import check_spec
+from tests.support.pages import follow
 from tests.support.servers import Process
 
 TICK = {"generate": {"name": "tick", "count": 3}}
@@ -188,6 +190,13 @@ def test_state_is_copied_between_files(state, tmp_path):
     assert "the store that the flow has now" in state("copy", f"--to-state={tmp_path}/state.db")
     assert "Cursors: 1. Cache entries: 1. Written now: 2." in state("copy", "--to-state=new.db")
     assert state("get", "key", store="--config=app.yaml") == "1\n"
+
+
+@pytest.mark.long
+def test_the_commands_of_the_manual(tmp_path):
+    output = follow("docs/reliability/state.md", tmp_path, sections=["On a laptop", "Looking at and editing state"])
+
+    assert re.findall(r'"data":(\d+)', output) == ["1", "2", "3", "101"]
 
 
 def test_a_flow_resource_cannot_have_a_state_file(tmp_path):
