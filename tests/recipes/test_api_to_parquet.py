@@ -5,7 +5,7 @@ from tests.support.servers import free_port
 PAGE = "docs/recipes/api-to-parquet.md"
 
 
-def test_a_second_run_fetches_only_what_is_new_until_the_cursor_is_moved(tmp_path):
+def test_a_second_run_fetches_only_what_is_new_until_the_watermark_is_moved(tmp_path):
     port = str(free_port())
 
     output = follow(PAGE, tmp_path, replace={"8080": port}, env={"API_URL": f"http://localhost:{port}"})

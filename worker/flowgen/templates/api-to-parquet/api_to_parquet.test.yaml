@@ -15,7 +15,7 @@ tests:
     expect:
       lake: {count: 0}
 
-  - name: the run fails, so its cursor does not move, if the file cannot be written
+  - name: the run fails, so its watermark does not move, if the file cannot be written
     events: [{error: the disk is full}]
     stubs:
       orders: {results: [[{id: 1}]]}
