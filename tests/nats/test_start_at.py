@@ -97,6 +97,7 @@ async def test_a_time_before_all_messages_reads_all_and_one_after_them_none(brok
         await reads(flow, [9])
 
 
+@pytest.mark.long
 async def test_a_time_in_the_future_is_waited_for(broker):
     start = now(1)
     async with reading(broker, start, ready=False) as flow:
@@ -118,6 +119,7 @@ async def test_a_consumer_of_an_earlier_release_keeps_its_position_with_a_warnin
         assert problems(flow) == ""
 
 
+@pytest.mark.long
 async def test_a_consumer_made_by_hand_gives_no_warning_unless_the_flow_states_a_start(broker):
     await broker.js.add_consumer("IN", durable_name="reader", ack_policy="explicit", deliver_policy="new")
     async with running([broker.subscriber(), SINK]) as flow:
