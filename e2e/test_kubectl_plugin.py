@@ -150,7 +150,10 @@ def test_state_is_seen_and_edited(operator, namespace, shop, user):
 
     yearly = {"generate": {"name": "tick", "cron": "0 0 1 1 *"}}
     namespace.apply(flow("yearly", [yearly, COUNT], runAs="Job", config={"cache": {"type": "configmap"}}))
-    apply_and_wait(namespace, flow("twice", [{"generate": {"name": "tick", "count": 2}}, COUNT, SEND]))
+    # The second source never ends, so the worker keeps the lease after the two runs.
+    sources = [{"generate": {"name": "tick", "count": 2}}, {"generate": yearly["generate"] | {"name": "idle"}}]
+    both = {"script": COUNT["script"] | {"depends_on": ["tick", "idle"]}}
+    apply_and_wait(namespace, flow("twice", [*sources, both, SEND]))
     assert counters(2) == [1, 2]
 
     assert user("state", "list", "twice") == "calls\n"
@@ -166,7 +169,7 @@ def test_state_is_seen_and_edited(operator, namespace, shop, user):
     wait_until_ready(namespace, "twice")
     assert state("delete", "twice", "calls") == ""
     suspend(namespace, "twice")
-    assert state("delete", "twice", "tick", "--cursors") == ""
+    assert state("delete", "twice", "tick", "idle", "--cursors") == ""
     suspend(namespace, "twice", False)
     assert counters(5) == [1, 2, 11, 1, 2]
 

@@ -242,6 +242,22 @@ async def test_the_state_of_another_flow_is_overwritten_only_when_that_flow_is_n
     assert await values(new) == await values(old)
 
 
+@pytest.mark.long
+async def test_the_state_of_another_flow_is_edited_only_when_that_flow_is_named(server, flowgen, opened, tmp_path):
+    state = await opened(nats(server, "old"), "shop/orders")
+    await state.leases.put("flow", b'{"version": 1, "uid": "theirs"}')
+    metadata = {"name": "orders", "namespace": "shop", "uid": "ours"}
+    spec = yaml.safe_load((tmp_path / "ticks.yaml").read_text())
+    manifest = {"apiVersion": "flowgen.io/v1alpha1", "kind": "Flow", "metadata": metadata, "spec": spec}
+    (tmp_path / "orders.yaml").write_text(yaml.safe_dump(manifest))
+    command = ("state", "set", "orders.yaml", "-c", "old.yaml", "--cursors", "tick", '{"count": 1}')
+
+    assert "--take-over=theirs" in flowgen(*command).stderr
+    assert await state.cursors.list() == []
+    assert flowgen(*command, "--take-over=theirs").returncode == 0
+    assert json.loads((await state.cursors.get("tick")).value)["position"]["incarnation"] == "ours"
+
+
 @pytest.mark.parametrize(
     ("source", "to", "message"),
     [
