@@ -25,7 +25,7 @@ from pathlib import Path
 from tools.processes import CommandFailed, run
 
 ROOT = Path(__file__).resolve().parent.parent
-TOOLS = ROOT / ".tools"
+TOOLS = (ROOT / ".tools").resolve()  # installed programs record this path, and a link to it may not last
 APT_LISTS_MAX_AGE = 3600
 _DOWNLOAD = ("install", "--yes", "--download-only", "--no-install-recommends")
 
@@ -111,15 +111,28 @@ class Debian(Packages):
     def launchers(self) -> Path:
         return self.prefix / "launchers"
 
+    def install(self) -> Path:
+        super().install()
+        with locked(self.prefix.name):
+            if self.launchers.exists():
+                self._write_launchers()  # they hold absolute paths, and the checkout may have moved
+        return self.prefix
+
     def _unpack(self) -> None:
         self._extract(leaving=self._base_system())
         self.launchers.mkdir()
+
+    def _write_launchers(self) -> None:
         triplet = sysconfig.get_config_var("MULTIARCH") or f"{os.uname().machine}-linux-gnu"
         libraries = shlex.quote(f"{self.prefix}/usr/lib/{triplet}:{self.prefix}/lib/{triplet}:{self.prefix}/usr/lib")
+        scripts = {}
         for directory in ("bin", "sbin", "usr/bin", "usr/sbin"):
             for program in (self.prefix / directory).glob("*"):
                 launcher = self.launchers / program.name
-                launcher.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {shlex.quote(str(program))} "$@"\n')
+                scripts[launcher] = f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {shlex.quote(str(program))} "$@"\n'
+        for launcher, script in scripts.items():
+            if not launcher.exists() or launcher.read_text() != script:
+                launcher.write_text(script)
                 launcher.chmod(0o755)
 
     def _base_system(self) -> set[str]:

@@ -105,6 +105,21 @@ def test_what_the_machine_has_installed_does_not_change_what_is_unpacked(tmp_pat
     assert not list(redis.prefix.rglob("libc.so.6"))
 
 
+def test_a_program_still_starts_after_its_folder_has_moved(tmp_path, monkeypatch):
+    packages = programs.Debian("greeter")
+    for name in ("bin", "launchers"):
+        (packages.prefix / name).mkdir(parents=True)
+    (packages.prefix / "bin/greet").write_text("#!/bin/sh\necho hello\n")
+    (packages.prefix / "bin/greet").chmod(0o755)
+    (packages.prefix / ".complete").touch()
+    packages.install()
+    (tmp_path / "moved").mkdir()
+    packages.prefix.rename(tmp_path / "moved" / packages.prefix.name)
+    monkeypatch.setattr(programs, "TOOLS", tmp_path / "moved")
+
+    assert "hello" in run(programs.find("greet", programs.Debian("greeter")))
+
+
 def test_freezing_returns_once_every_thread_and_child_has_stopped(tmp_path):
     busy = """if True:
         import hashlib, os, threading
