@@ -7,11 +7,3 @@ async def test_orders_are_enriched_by_a_lookup(db):
         for customer_id, name in {7: "Acme", 8: "unknown"}.items():
             [event] = await send({"id": "A-1", "customer_id": customer_id})
             assert event.data == {"id": "A-1", "customer": name}
-
-
-async def test_stock_levels_are_upserted(db):
-    db.sql("CREATE TABLE stock (sku text PRIMARY KEY, name text, count int)")
-    async with db.through(example("kafka-to-postgres/upsert_from_kafka.yaml")["tasks"][1]) as send:
-        await send({"sku": "kettle", "name": "Kettle", "count": 4})
-        await send({"sku": "kettle", "count": 3})
-    assert db.sql("TABLE stock") == [("kettle", "Kettle", 3)]

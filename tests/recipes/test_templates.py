@@ -32,7 +32,7 @@ def test_a_template_has_no_warning_and_matches_its_editor_schema(projects, name)
 
     assert loader.flows and [str(found) for found in loader.diagnostics] == []
     for flow in loader.flows:
-        schema = flow.file.with_name(flow.file.read_text().splitlines()[0].partition("$schema=")[2])
+        schema = flow.file.parent / flow.file.read_text().splitlines()[0].partition("$schema=")[2]
         jsonschema.Draft202012Validator(json.loads(schema.read_text())).validate({"flow": flow.checked.raw})
         assert flow.file.with_suffix(".test.yaml").is_file()
     assert (projects / name / "resources").is_dir()

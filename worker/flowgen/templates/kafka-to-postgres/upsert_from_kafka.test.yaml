@@ -1,13 +1,20 @@
+env: {KAFKA_BROKERS: "localhost:9092"}
 tests:
-  - name: each message is upserted in turn
+  - name: a value and a tombstone are saved in one batch, with their offsets
     events:
-      - data: {sku: kettle, name: Kettle, count: 4}
-      - data: {sku: kettle, count: 3}
+      - {data: {name: Kettle, count: 4}, meta: {key: kettle, partition: 0, offset: 7}}
+      - {data: null, meta: {key: mug, partition: 0, offset: 8, tombstone: true}}
     expect:
       save:
-        received: [{sku: kettle, name: Kettle, count: 4}, {sku: kettle, count: 3}]
+        partial: true
+        received:
+          - batch:
+              - {sku: kettle, name: Kettle, count: 4, deleted: false, kafka_offset: 7}
+              - {sku: mug, deleted: true, kafka_offset: 8}
 
-  - name: a message fails if the table refuses it
-    events: [{data: {count: 3}, error: primary key}]
-    stubs:
-      save: {error: "row 1 has no value for 'sku', which is in the primary key of public.stock"}
+  - name: a record with no key or no JSON object fails, and is not saved
+    events:
+      - {data: {name: Kettle, count: 4}, meta: {key: null, partition: 0, offset: 7}, error: no text key}
+      - {data: four, meta: {key: kettle, partition: 0, offset: 8}, error: not a JSON object}
+    expect:
+      save: {count: 0}

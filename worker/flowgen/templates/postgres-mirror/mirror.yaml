@@ -1,9 +1,11 @@
-# Keeps a copy of each table of the publication `shop` in the schema `mirror` of another database, row for row.
+# Keeps a copy of PostgreSQL tables in another database, row for row.
 #
-# At the source:  CREATE PUBLICATION shop FOR TABLE orders;
-# At the target:  CREATE SCHEMA mirror; CREATE TABLE mirror.orders (...);  with the same columns and primary key
+# It needs two logins, each as {"url": "postgresql://..."}: the source's in credentials/shop/login.json, and the
+# target's in credentials/reports/login.json. The source needs wal_level = logical.
 #
-# flowgen run examples/postgres/mirror.yaml --credentials DIR
+#   psql "$SHOP_URL" -f source.sql
+#   psql "$REPORTS_URL" -f target.sql
+#   flowgen run --credentials credentials --state state.db
 flow:
   tasks:
     - postgres_cdc:
