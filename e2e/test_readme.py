@@ -4,6 +4,7 @@ import pytest
 
 from e2e.installation import RELEASE
 from tests.support.pages import follow
+from tools.processes import wait_for
 
 
 def test_the_first_flow_becomes_ready(cluster, operator, tmp_path):
@@ -14,7 +15,7 @@ def test_the_first_flow_becomes_ready(cluster, operator, tmp_path):
     operator.helm("uninstall", RELEASE, "--ignore-not-found", "--wait")
 
     sections = ["Your first flow", "On Kubernetes"]
-    output = follow("README.md", tmp_path, sections, without=("kind ", "make image "), enter=[cluster.rig.enter])
+    output = follow("README.md", tmp_path, sections, without=("kind ", "make "), enter=[cluster.rig.enter])
 
-    assert "flow.flowgen.io/quote condition met" in output
-    assert cluster.clients.get("service/quote")["spec"]["ports"][0]["port"] == 3000
+    assert "flow.flowgen.io/orders condition met" in output
+    wait_for(lambda: '"gross":1071' in cluster.clients.kubectl("logs", "deployment/orders"), "a run", 90, 0.5)

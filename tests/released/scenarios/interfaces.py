@@ -97,7 +97,10 @@ def chart_objects(chart, values):
 def _record_flows(release, checkout):
     flows = release.folder / "flows"
     shutil.copytree(checkout / "examples", flows)
-    (flows / "readme.yaml").write_text(_blocks(checkout / "README.md", "yaml")[0])
+    pages = (checkout / "README.md", *checkout.glob("docs/**/concepts.md"))
+    (flows / "readme.yaml").write_text(
+        next(text for page in pages for text in _blocks(page, "yaml") if "/quote" in text)
+    )
     (flows / "older_values.yaml").write_text(_OLDER_VALUES)
     release.write("flows.json", {command: summary(command, flows) for command in ("lint", "test")})
 

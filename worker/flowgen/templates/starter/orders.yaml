@@ -1,4 +1,4 @@
-# Prices a few orders every minute and logs them, with no server.
+# Prices a few orders every five seconds and logs them, with no server.
 #
 #   flowgen run --once    # makes one run now, and exits
 #   flowgen run --ui      # keeps running, and shows the flow in your browser
@@ -6,7 +6,7 @@ flow:
   tasks:
     - generate:
         name: feed
-        interval: 1m
+        interval: 5s
         payload:
           orders:
             - {id: A-1001, quantity: 2, cents: 450}
