@@ -216,7 +216,7 @@ async def test_the_next_leader_goes_on_even_if_its_clock_is_behind(server, flowg
     ran = flowgen("run", "ticks.yaml", "-c", "new.yaml")
 
     assert ran.returncode == 0, ran.stderr
-    assert (ran.stdout + ran.stderr).count("show") == 1
+    assert (ran.stdout + ran.stderr).count('"task":"show"') == 1
     stored = json.loads((await new.cursors.get("tick")).value)
     assert stored["epoch"] > tomorrow
     assert stored["position"]["count"] == 3
