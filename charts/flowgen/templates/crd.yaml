@@ -2809,7 +2809,7 @@ spec:
                               description: What reading a file that is not there does.
                             delete_after_read:
                               type: boolean
-                              description: Delete each file once its message has ended well.
+                              description: Delete each file once its message has succeeded.
                             file_name:
                               type: string
                               description: Names the written file, and replaces any file of that name.

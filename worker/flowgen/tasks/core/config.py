@@ -116,7 +116,7 @@ class BufferConfig(ProcessorConfig):
     """Gathers events into batches.
 
     The data is `{batch, batch_size, flush_reason}`, plus `partition_key` when that is set, and the meta is the first
-    event's. Every message of a batch is acknowledged only once the batch has ended well. If it fails permanently, its
+    event's. Every message of a batch is acknowledged only once the batch has succeeded. If it fails permanently, its
     messages are sent again in smaller batches until the bad one fails alone.
 
     | `flush_reason` | Meaning |

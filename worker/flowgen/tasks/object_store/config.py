@@ -68,7 +68,7 @@ class _Operation(ProcessorConfig):
     client_options: dict[str, str | bool] = option({}, "Store settings such as `aws_endpoint`; they win over the file.")
     within: str | None = option(None, "A folder's URL that every path must lie in.")
     if_missing: Literal["fail", "skip"] = option("fail", "What reading a file that is not there does.")
-    delete_after_read: bool = option(False, "Delete each file once its message has ended well.")
+    delete_after_read: bool = option(False, "Delete each file once its message has succeeded.")
     file_name: Templated | None = option(None, "Names the written file, and replaces any file of that name.")
     add_extension: bool = option(True, "End `file_name` with the format's extension, if it does not have it.")
     hive_partition_options: HivePartitions | None = option(None, "Writes into `name=value` folders.")
