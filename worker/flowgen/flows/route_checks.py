@@ -20,6 +20,7 @@ def check_when(when: str, siblings_of_each_parent: Sequence[Sequence[object]]) -
         return
     from flowgen._rhai import CompileError
     from flowgen.api.conditions import Condition
+    from flowgen.scripting.keywords import with_advice
     from flowgen.scripting.syntax import trees_of
     from flowgen.scripting.vocabulary import advice
     from flowgen.tasks.script.mistakes import mistakes
@@ -27,7 +28,7 @@ def check_when(when: str, siblings_of_each_parent: Sequence[Sequence[object]]) -
     try:
         program = Condition(when).program
     except CompileError as error:
-        yield Finding(f"when: {error}", place, line=error.line, column=error.column)
+        yield Finding(f"when: {with_advice(error, when)}", place, line=error.line, column=error.column)
         return
     for found in mistakes(trees_of(program), None):
         yield Finding(found.message, place, True, found.line, found.column)

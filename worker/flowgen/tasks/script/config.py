@@ -1,14 +1,14 @@
 """The `script` task's model."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, ClassVar, Literal
 
 from flowgen._rhai import CompileError, Program
 from flowgen.api import Checking, Finding, ProcessorConfig, ResultShape
+from flowgen.scripting.keywords import with_advice
 from flowgen.scripting.syntax import trees_of
-from flowgen.scripting.vocabulary import advice, in_rhai
+from flowgen.scripting.vocabulary import advice
 from flowgen.settings import POSITIVE, VERBATIM, Duration, Renamed, Settings, TextOrResource, option, required
 from flowgen.store.cache_advice import cache_update_warning
 from flowgen.tasks.script.mistakes import cache_update, mistakes
@@ -70,8 +70,8 @@ class ScriptConfig(ProcessorConfig):
         try:
             program = self._program(checking)
         except CompileError as error:
-            reserved = re.match(r"'(\w+)' is a reserved keyword", str(error))
-            message = f"{error}.{hint}" if reserved and (hint := in_rhai(reserved[1])) else str(error)
+            code, modules = self._sources(checking)
+            message = with_advice(error, modules.texts.get(error.resource, "") if error.resource else code)
             yield Finding(message, ("code",), line=error.line, column=error.column, resource=error.resource or own)
             return
         # Only warnings: Rhai resolves names as it runs, and that line may never be reached.
