@@ -42,7 +42,10 @@ class CredentialsFile(Generic[Content]):
         try:
             return text_of_file(self.path.read_bytes())
         except OSError as error:
-            raise PermanentError(f"cannot read the credentials file {self.path}: {error.strerror}") from None
+            message = f"cannot read the credentials file {self.path}: {error.strerror}"
+            if not self.path.is_absolute():
+                message += ". The path is relative to the working directory; name another folder with --credentials"
+            raise PermanentError(message) from None
         except UnicodeDecodeError:
             raise PermanentError(f"the credentials file {self.path} is not UTF-8 text") from None
 
