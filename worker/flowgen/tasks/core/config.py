@@ -126,6 +126,9 @@ class BufferConfig(ProcessorConfig):
     | `completion` | With `flush_on_completion`: no more of its source message can arrive |
     | `source_full` | The buffer has reached `max_bytes`, or its sources hold as much as they may |
     | `shutdown` | The sources have finished or are stopping |
+
+    With `flush_on_completion`, `size` and `timeout` still end a batch, and a batch is also flushed when other events of
+    its message have failed. To rule that out, [check the count](../data/postgres.md#exporting-changed-rows).
     """
 
     reaches_outside = False
