@@ -287,3 +287,19 @@ async def test_the_stored_value_never_passes_a_record_that_has_not_arrived(shop,
         await asyncio.gather(*runs)
         await shop.run()
         assert (len(set(shop.arrived)), await shop.stored()) == (15, [15])
+
+
+@pytest.mark.parametrize(("edit", "again"), [(b"2", "bcde"), (None, "abcde")])
+async def test_a_value_that_is_moved_back_during_runs_stays_there(shop, edit, again):
+    async with shop.flow():
+        shop.add(a=1, b=2, c=3)
+        assert await shop.run() == "abc"
+        [key] = await shop.cache.list()
+        runs = [await shop.hold("d", 4), await shop.hold("e", 5)]
+
+        await (shop.cache.put(key, edit) if edit else shop.cache.delete(key))
+        for id, run in zip("de", runs, strict=True):
+            shop.gates[id].set_result(True)
+            assert (await run).failure is None
+
+        assert [await shop.run(), await shop.run(), await shop.stored()] == [again, "", [5]]

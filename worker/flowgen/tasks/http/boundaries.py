@@ -3,6 +3,8 @@
 A run starts from the latest run before it, acked or not. Its own boundary then vouches for that run's records too, so
 it is stored only once that run, and each one before it, is acked. If one of them fails, those after it are forgotten,
 and the next run starts from before the failure.
+
+Workers only move the stored value forward. One that has gone back was edited, and earlier runs must not undo that.
 """
 
 import asyncio
@@ -39,38 +41,56 @@ class Trail:
         self.turn = asyncio.Lock()  # runs that fetched side by side would emit the same records
         self._storing = asyncio.Lock()
         self.unstored: dict[StagedRun, None] = {}  # oldest first
+        self.rewinds = 0  # how often the stored value was seen to have gone back
+        self._known: Boundary | None = None  # the stored value, as last read or written
 
     def latest(self) -> "StagedRun | None":
         return next(reversed(self.unstored), None)
 
     async def stored(self) -> Boundary | None:
-        entry = await self._store.get(self._key)
-        return entry and Boundary.read(entry.value)
+        async with self._storing:
+            await self._read()
+            return self._known
 
-    async def store(self, boundary: Boundary) -> None:
-        """Never moves the value back, whatever another worker has stored meanwhile."""
+    async def store(self, boundary: Boundary, rewinds: int) -> None:
+        """Never moves the value back, whatever another worker has stored. `rewinds` is as of the run's start."""
         async with self._storing:
             for _ in range(_MAX_SWAP_ATTEMPTS):
-                entry = await self._store.get(self._key)
-                written = boundary.joined(entry and Boundary.read(entry.value)).written()
-                if await self._store.compare_and_set(self._key, written, entry.revision if entry else None) is not None:
+                revision = await self._read()
+                if rewinds != self.rewinds:
+                    return
+                joined = boundary.joined(self._known)
+                if await self._store.compare_and_set(self._key, joined.written(), revision) is not None:
+                    self._known = joined
                     return
         raise TransientError("incremental: other workers keep changing the stored value")
+
+    async def _read(self) -> int | None:
+        """Returns the stored value's revision."""
+        entry = await self._store.get(self._key)
+        before, self._known = self._known, entry and Boundary.read(entry.value)
+        if before is not None and (self._known is None or self._known.rank.compare(before.rank) < 0):
+            self.rewinds += 1
+            self.unstored.clear()
+        return entry.revision if entry else None
 
 
 class StagedRun:
     """A run's boundary, as an effect of its message."""
 
-    def __init__(self, trail: Trail, boundary: Boundary, earlier: "StagedRun | None", writer: Outcome, task: str):
+    def __init__(
+        self, trail: Trail, rewinds: int, boundary: Boundary, earlier: "StagedRun | None", writer: Outcome, task: str
+    ):
         self.task = task
         self.boundary = boundary
         self.writer = writer
         self._trail = trail
+        self._rewinds = rewinds
         self._later: list[StagedRun] = []
         # `cleared`: it and all the runs before it are acked.
         self._state: Literal["open", "acked", "cleared", "void"] = "open"
         self._waits = earlier is not None and earlier._state != "cleared"
-        if earlier is not None and earlier._state == "void":
+        if rewinds != trail.rewinds or (earlier is not None and earlier._state == "void"):
             self._state = "void"
             return
         trail.unstored[self] = None
@@ -92,7 +112,7 @@ class StagedRun:
             cleared += [later for later in run._later if later._state == "acked"]
             run._later = []
         try:
-            await self._trail.store(boundary)
+            await self._trail.store(boundary, self._rewinds)
         finally:
             for run in cleared:
                 self._trail.unstored.pop(run, None)

@@ -35,6 +35,7 @@ class _Run:
     pager: Pager | None = None
     sieve: Sieve | None = None
     earlier: StagedRun | None = None
+    rewinds: int = 0  # the trail's, when the run began
     pages: int = 0
     counted_pages: int = 0  # towards max_pages
     is_whole: bool = True  # no record below the greatest one was left unfetched
@@ -97,6 +98,7 @@ class Puller:
         if incremental is not None and run.trail is not None:
             run.earlier = run.trail.latest()
             start = run.earlier.boundary if run.earlier else await run.trail.stored()
+            run.rewinds = run.trail.rewinds
             if start is None and incremental.initial not in (None, ""):
                 start = Boundary.at(incremental.initial)
             for staged in run.trail.unstored:
@@ -180,4 +182,4 @@ class Puller:
                 remembered=MAX_BOUNDARY_RECORDS,
             )
         writer = self._context.outcome_of(event)
-        self._context.stage(event, StagedRun(run.trail, reached, run.earlier, writer, self._task.name))
+        self._context.stage(event, StagedRun(run.trail, run.rewinds, reached, run.earlier, writer, self._task.name))

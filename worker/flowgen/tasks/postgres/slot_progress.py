@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from flowgen.api import Cursor, Inlet, PermanentError, PositionEdit, Watermark
-from flowgen.tasks.postgres.changes import Position, lsn_text, parse_lsn
+from flowgen.tasks.postgres.changes import COPYING, Position, lsn_text, parse_lsn
 from flowgen.tasks.postgres.publication import Published
 
 
@@ -45,6 +45,10 @@ def checked_position(edit: PositionEdit) -> dict[str, Any]:
         raise ValueError(f"'{first['loc'][0]}': {first['msg']}") from None
     if not re.fullmatch(r"[0-9A-Fa-f]{1,8}/[0-9A-Fa-f]{1,8}", stored.lsn):
         raise ValueError("'lsn' must be an LSN, such as 0/16B3748")
+    old = edit.stored if isinstance(edit.stored, dict) else {}
+    if stored.lsn != old.get("lsn") and (stored.stage, stored.number) == (old.get("stage"), old.get("number")):
+        # They count the changes of the old transaction, and would skip as many of the new one.
+        return fields | {"stage": COPYING, "number": -1}
     return fields
 
 

@@ -71,7 +71,11 @@ def check_resumable(slot: Slot | None, name: str, lsn: int) -> None:
         trouble = f"The slot {name} has lost the WAL since {position}; see max_slot_wal_keep_size."
         raise Blocked("SlotLost", trouble, needs_reset=True)
     if slot.confirmed > lsn:
-        trouble = f"Something else has moved the slot {name} to {lsn_text(slot.confirmed)}, which is past {position}."
+        earliest = lsn_text(slot.confirmed)
+        trouble = (
+            f"The slot {name} is at {earliest}, which is past {position}. If you moved the cursor back, set its lsn "
+            f"to {earliest}, since a slot cannot go back. Otherwise, something else has moved the slot."
+        )
         raise Blocked("SlotMoved", trouble, needs_reset=True)
     if slot.end_of_wal < lsn:
         trouble = f"The server's WAL ends at {lsn_text(slot.end_of_wal)}, before {position}, as after a restore."
