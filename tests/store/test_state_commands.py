@@ -157,6 +157,14 @@ def test_each_source_judges_its_own_position(state, write, source, key, good, ba
     assert "has no cursors" in state("list", "--cursors")
 
 
+def test_a_saved_cursor_that_had_not_moved_yet_can_be_put_back(state, write):
+    write({"object_store_inbox": {"name": "in", "path": "file:///in/*.csv"}}, SHOW)
+    saved = '{"version":1,"epoch":7,"position":null}'
+
+    assert state("set", "--cursors", "in.files.0", saved) == ""
+    assert state("get", "--cursors", "in.files.0").strip() == saved
+
+
 def test_the_position_of_a_pull_keeps_its_kind(state, write):
     write(TICK, {"http_request": PULL}, SHOW)
     assert "set `incremental.initial`" in state("set", "incremental.orders", "2026-02-01")

@@ -35,6 +35,8 @@ def new_cursor(flow: LoadedFlow, key: str, value: bytes, stored: Entry | None) -
         is_whole = isinstance(given, dict) and {"epoch", "position"} <= given.keys()
         old = _read(stored)
         record = _checked(given) if is_whole else old | {"position": _merged(old["position"], given)}
+        if is_whole and record["position"] is None:  # what `get` prints of a cursor that has not moved yet
+            return NewCursor(None, record["epoch"], value)
         edit = PositionEdit(name, record["position"], old["position"], flow.incarnation)
         position = sources[task].checked_position(edit)
     except (PermanentError, ValueError) as error:
