@@ -183,3 +183,15 @@ def test_replay_shows_its_counts(tmp_path):
         assert terminal.finish() == 0
     assert any(re.match(r"\d+ delivered \| 0 failed \| ", line) for line in terminal.progress_lines())
     assert terminal.screen()[-2:] == ["50 delivered, 0 failed.", ""]
+
+
+@pytest.mark.long
+def test_the_counts_do_not_fall_when_one_of_several_flows_finishes(tmp_path):
+    save(tmp_path, {"generate": {"name": "tick", "count": 40, "interval": "20ms"}}, SHOW)
+    (tmp_path / "f.yaml").rename(tmp_path / "quick.yaml")
+    save(tmp_path, {"generate": {"name": "tick", "count": 10, "interval": "250ms"}}, SHOW)
+    with Terminal(tmp_path, "run") as terminal:
+        assert terminal.finish() == 0
+    counts = [int(count) for count in re.findall(r"(\d+) events read", terminal.text)]
+    assert counts == sorted(counts)
+    assert counts[-1] > 40

@@ -24,7 +24,8 @@ class Progress:
 
     def parts(self, watched: Iterable[WatchedFlow]) -> list[str]:
         """Empty while the flows only wait, or keep up with a stream that has no end."""
-        flows = [flow.running for flow in watched if flow.running and not (flow.finished or flow.start_error)]
+        started = [(flow.running, flow.finished) for flow in watched if flow.running and not flow.start_error]
+        flows = [flow for flow, finished in started if not finished]
         steps = [step for flow in flows for step in flow.steps]
         measures = [measure for step in steps for measure in step.stats.measures]
         waiting = sum(backlog_of(flow, step) or 0 for flow in flows for step in filter(_is_source, flow.steps))
@@ -32,7 +33,7 @@ class Progress:
             self._busy_since = time.monotonic()
             return []
         parts = self._share(measures[0]) if measures else []
-        parts += self._counts(flows, steps)
+        parts += self._counts([flow for flow, _ in started])  # the counts must not fall when a flow finishes
         parts += [f"{waiting:,} waiting"] if waiting else []
         return [*parts, f"{duration(time.monotonic() - self._busy_since)} so far"]
 
@@ -48,12 +49,13 @@ class Progress:
             parts.append(f"{duration((total - done) * (now - began) / (done - done_then))} left")
         return parts
 
-    def _counts(self, flows: list[RunningFlow], steps: list[Step]) -> list[str]:
+    def _counts(self, flows: list[RunningFlow]) -> list[str]:
+        steps = [step for flow in flows for step in flow.steps]
         tasks = [figures for flow in flows for figures in figures_of(flow.steps).values()]
         sinks = [figures for figures in tasks if "read" not in figures and "handled" not in figures]
         # One message may stand for a whole file or all pages of a pull, so this follows the task that emits the most.
-        rows = max(step.stats.rows_emitted for step in steps)
-        events = sum(max(step.stats.emitted for step in flow.steps) for flow in flows)
+        rows = sum(max((step.stats.rows_emitted for step in flow.steps), default=0) for flow in flows)
+        events = sum(max((step.stats.emitted for step in flow.steps), default=0) for flow in flows)
         read, noun = (rows, "row") if rows else (events, "event")
         rows_delivered = sum(sink.get("rows", 0) for sink in sinks)
         delivered = (
