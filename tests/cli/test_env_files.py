@@ -1,3 +1,4 @@
+import json
 import os
 
 import pytest
@@ -81,3 +82,31 @@ async def test_watch_follows_the_file_and_keeps_the_last_good_version(tmp_path):
         await eventually(lambda: worker.logs("second None"))
         assert len(worker.logs("No earlier run is stored")) == 1, "--state holds through a reload"
         assert await worker.terminate() == 0
+
+
+def test_text_survives_an_ascii_locale_and_a_variable_that_is_not_text(tmp_path):
+    (tmp_path / "a.env").write_text("A=café")
+    (tmp_path / "s.rhai").write_text('"{{env.A}} " + event.subject')
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "OTHER": "\udce9"}
+    done = flowgen("eval", "@s.rhai", "--env-file", "a.env", "--subject", "Zoë", cwd=tmp_path, env=env)
+    assert done.stdout == '"café Zoë"\n'
+
+
+@pytest.mark.long
+def test_a_flow_and_its_test_get_the_same_text_in_an_ascii_locale(tmp_path):
+    (tmp_path / "a.env").write_text("A=café")
+    (tmp_path / "f.yaml").write_text("""
+flow:
+  tasks:
+    - generate: {name: tick, count: 1}
+    - script: {name: say, code: {resource: s.rhai}}
+    - log: {name: show}
+""")
+    (tmp_path / "resources").mkdir()
+    (tmp_path / "resources/s.rhai").write_text('"{{env.A}}"')
+    case = "{name: a, events: [{data: 1}], expect: {show: {received: [café]}}}"
+    (tmp_path / "f.test.yaml").write_text(f"env: {{A: café}}\ntests: [{case}]")
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "LOG_FORMAT": "json"}
+    logs = flowgen("run", "--env-file", "a.env", cwd=tmp_path, env=env).stderr
+    assert "café" in [json.loads(line).get("data") for line in logs.splitlines()]
+    assert flowgen("test", cwd=tmp_path, env=env).stdout.endswith("1 passed, 0 failed.\n")

@@ -78,3 +78,12 @@ def test_with_no_result_it_says_why(evaluate, arguments, code, said):
 
 def test_the_examples_of_the_manual_work(tmp_path):
     follow("docs/writing/command-line.md", tmp_path, sections=["Variables from a file", "Trying a script"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["@"], "a file's name"), (["-", "--data", "-"], "only one of"), (["1", "--id", "\udcff"], "--id is not UTF-8")],
+)
+def test_an_argument_that_cannot_be_used_is_explained(evaluate, arguments, cause):
+    code, _, said = evaluate(*arguments)
+    assert (code, cause in said) == (2, True)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dotenv.parser import parse_stream
 
+from flowgen import environment
 from flowgen.errors import PermanentError
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
@@ -51,7 +52,7 @@ def _variables_in(file: Path) -> Iterator[tuple[str, str]]:
             line = found.original.line + written.removesuffix(written.lstrip()).count("\n")
             # The line is not quoted, since it may be a secret.
             raise PermanentError(f"{file}:{line}: this line is not NAME=value. Check its name, its = and its quotes")
-        yield found.key, os.fsdecode(found.value.encode())  # as the environment would hold it, in any locale
+        yield found.key, environment.as_held(found.value)
 
 
 def _text_of(file: Path) -> str:

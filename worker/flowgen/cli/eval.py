@@ -43,9 +43,12 @@ class Input(NamedTuple):
 def evaluate(code: str, given: Input, resources: Path | None, returns: str, full: bool) -> int:
     structlog.configure(processors=[_only_what_is_printed], logger_factory=structlog.PrintLoggerFactory(sys.stderr))
     try:
+        if [code, given.data, given.meta].count("-") > 1:
+            raise PermanentError("only one of the script, --data and --meta can come from standard input")
         data, meta = _json_of("--data", given.data), _json_of("--meta", given.meta)
         if not isinstance(meta, dict):
             raise PermanentError("--meta must be a JSON object")
+        given = given._replace(subject=_typed("--subject", given.subject), id=_typed("--id", given.id))
         if (flow := _checked_flow(code, resources, returns)) is None:
             return _COULD_NOT_RUN
         events, failure = uvloop.run(_run(flow, Json(data), meta, given))
@@ -126,6 +129,8 @@ def _json_of(option: str, argument: str) -> Any:
 
 def _text_of(what: str, argument: str) -> str:
     """The argument itself, the file after an @, or standard input for a dash."""
+    if argument == "@":
+        raise PermanentError(f"{what} needs a file's name after the @")
     try:
         if argument == "-":
             content = sys.stdin.buffer.read(_MOST_BYTES + 1)
@@ -136,8 +141,17 @@ def _text_of(what: str, argument: str) -> str:
             content = os.fsencode(argument)
         if len(content) > _MOST_BYTES:
             raise PermanentError(f"{what} is over the limit of 64 MiB")
-        return content.removeprefix(codecs.BOM_UTF8).decode()
+        return _decoded(what, content.removeprefix(codecs.BOM_UTF8))
     except OSError as error:
         raise PermanentError(f"cannot read {what} from {argument[1:]}: {error.strerror}") from None
+
+
+def _typed(option: str, argument: str | None) -> str | None:
+    return argument and _decoded(option, os.fsencode(argument))
+
+
+def _decoded(what: str, content: bytes) -> str:
+    try:
+        return content.decode()
     except UnicodeDecodeError:
         raise PermanentError(f"{what} is not UTF-8 text. Save it as UTF-8") from None

@@ -7,6 +7,7 @@ from pathlib import Path
 import typer
 import uvloop
 
+from flowgen import environment
 from flowgen.errors import PermanentError
 from flowgen.runtime.logs import one_line, set_up_logs
 from flowgen.testing import junit, suites
@@ -44,7 +45,7 @@ def _run(file: Path, config: Path | None, resources: Path | None) -> Iterator[Ou
         yield Outcome(str(file), "the file loads", 0.0, [str(error)], could_not_run=True)
         return
     before = dict(os.environ)
-    os.environ.update(loaded.suite.env)
+    os.environ.update({name: environment.as_held(text) for name, text in loaded.suite.env.items()})
     try:
         for index in range(len(loaded.suite.tests)):
             yield uvloop.run(judge(loaded, index))

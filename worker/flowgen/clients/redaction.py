@@ -2,7 +2,6 @@
 
 import html
 import json
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -10,6 +9,7 @@ from urllib.parse import quote, quote_plus, unquote_plus
 
 from yarl import URL
 
+from flowgen import environment
 from flowgen.clients.http import PUBLIC_HEADERS
 from flowgen.clients.http_credentials import BasicAuth
 from flowgen.events.templates import sources_in, variables_in
@@ -24,7 +24,7 @@ def secrets_in_environment(*fields: Any) -> Iterator[str]:
     """The values of the variables that the fields use, and their pieces, since one may be a whole URL."""
     for source in sources_in(list(fields)):
         for name in variables_in(source):
-            value = os.environ.get(name, "").strip()
+            value = environment.text_of(name).strip()
             yield value
             yield from re.split(r"[/?&=@:\s]", re.sub(r"^https?://", "", value))
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import orjson
 import structlog
 
+from flowgen import environment
 from flowgen.errors import PermanentError, did_you_mean
 from flowgen.events import json_codec
 from flowgen.events.event import EVENT_KEYS, Event
@@ -45,7 +46,7 @@ class Template:
         self._blocks: Any = None
         self._steps: list[tuple[str, _Placeholder, str]] = []
         self._tail = ""
-        self._env = {name: env[name] for name in variables_in(source) if name in env}
+        self._env = {name: environment.text_of(name, env) for name in variables_in(source) if name in env}
         parts = _split(source)
         if parts is None:
             self._blocks = compile_blocks(_ESCAPED_VARIABLE.sub(r"{{{\1}}}", source))

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from pydantic import SecretBytes, SecretStr
 
+from flowgen import environment
 from flowgen.events import templates
 from flowgen.observability.masking import names_a_secret
 from flowgen.settings import Settings, annotation_parts, nested_model
@@ -29,7 +30,8 @@ def secrets_in(value: Any, model: type[Settings] | None, env: Mapping[str, str],
     elif value is not None:
         variables = templates.variables_in(str(value))
         for name in variables:
-            yield from _in_text(env.get(name, "").strip(), secret or names_a_secret(name) or name.endswith("_KEY"))
+            text = environment.text_of(name, env).strip()
+            yield from _in_text(text, secret or names_a_secret(name) or name.endswith("_KEY"))
         yield from (found for found in _in_text(str(value), secret) if not (variables and "{{" in found))
 
 

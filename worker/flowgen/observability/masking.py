@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from flowgen import environment
 from flowgen.known_secrets import HIDDEN, SHORTEST, hidden_in_text
 
 LONGEST_ERROR = 2000
@@ -102,7 +103,7 @@ def names_a_secret(name: str) -> bool:
 def secrets_of_environment() -> list[str]:
     return [
         value
-        for name, text in os.environ.items()
+        for name in os.environ
         if (_SECRET_FIELD.search(name) or name.endswith("_KEY")) and not _NOT_A_SECRET_VARIABLE.search(name)
-        if len(value := text.strip()) >= SHORTEST
+        if len(value := environment.text_of(name).strip()) >= SHORTEST
     ]

@@ -1,9 +1,9 @@
 """The `script` task's model."""
 
-import os
 from collections.abc import Iterable, Mapping
 from typing import Annotated, ClassVar, Literal
 
+from flowgen import environment
 from flowgen._rhai import CompileError, Program
 from flowgen.api import Checking, Finding, ProcessorConfig, ResultShape
 from flowgen.scripting.keywords import with_advice
@@ -55,12 +55,12 @@ class ScriptConfig(ProcessorConfig):
         if checking:
             # A limit that comes from the environment is still a placeholder.
             limits = limits.model_copy(update={key: _loosest(key) for key, value in limits if isinstance(value, str)})
-        environment = {} if checking else dict(os.environ)
+        variables = {} if checking else environment.all_texts()
         return Program(
             code.removeprefix("\ufeff"),
             limits,
             modules=dict(modules),
-            env=None if isinstance(self.code, str) else environment,
+            env=None if isinstance(self.code, str) else variables,
             env_is_complete=not checking,
             returns_events=self.returns == "events",
         )

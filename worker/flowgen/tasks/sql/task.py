@@ -8,6 +8,7 @@ from time import perf_counter
 
 import pyarrow
 
+from flowgen import environment
 from flowgen.api import Arrow, Event, PermanentError, Processor, TaskContext, TransientError, compile_value
 from flowgen.events import schemas
 from flowgen.events.templates import fill_in_environment, variables_in
@@ -89,7 +90,7 @@ class Sql(Processor[SqlConfig]):
 
     def _without_environment(self, message: str) -> PermanentError:
         """DuckDB quotes a value that it cannot use, and that may be a secret."""
-        names = {" ".join(os.environ.get(name, "").split()): name for name in self._variables}
+        names = {" ".join(environment.text_of(name).split()): name for name in self._variables}
         for value in sorted(names, key=len, reverse=True):
             if len(value) >= SHORTEST:
                 message = message.replace(value, f"{{{{env.{names[value]}}}}}")
