@@ -16,6 +16,7 @@ from flowgen.flows.app_config import AppConfig, merged
 from flowgen.flows.catalogue import TASK_TYPES
 from flowgen.flows.checking import CheckedFlow, check_flow
 from flowgen.flows.jobs import job_findings
+from flowgen.flows.pod_disks import disk_findings
 from flowgen.flows.replicas import replica_warnings
 from flowgen.flows.resource import FlowSpec
 from flowgen.flows.statefulness import keeps_state
@@ -72,6 +73,7 @@ def check_spec(spec: Body, resources: dict[str, str | None], app_defaults: Body 
     if flow.ok and (valid := validated.value):
         most = valid.autoscaling.max_replicas if valid.autoscaling else valid.replicas
         flow.problems += replica_warnings(flow, most) if most > 1 else ()
+        flow.problems += disk_findings(flow, valid.worker)
     if flow.ok and app and validated.value and validated.value.run_as == "Job":
         flow.problems += job_findings(flow, app, validated.value.replicas)
     found = [(finding, _describe(finding, spec)) for finding in validated.findings]

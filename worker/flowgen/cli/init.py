@@ -12,7 +12,7 @@ from flowgen.flows.finding_files import is_test_file
 TEMPLATES = Path(__file__).parent.parent / "templates"
 _SCHEMA = "flow.schema.json"
 _EDITOR_LINE = f"# yaml-language-server: $schema={_SCHEMA}\n"
-_KEPT_OUT_OF_GIT = "credentials/\n.env\n*.db\n*.db-*\n__pycache__/\n"
+_KEPT_OUT_OF_GIT = "credentials/\n*.env\n*.db\n*.db-*\n__pycache__/\n"
 
 
 def init(folder: Path, name: str) -> int:

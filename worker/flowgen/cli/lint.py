@@ -15,11 +15,11 @@ from flowgen.settings import per_event_templates
 def lint(paths: list[Path], config: Path | None, resources: Path | None, with_environment: bool = False) -> int:
     loader = Loader(config, resources, os.environ if with_environment else None)
     loader.shares_a_process = False
-    loader.load(paths)
+    loader.load(paths or [Path()], among_other_files=not paths)
     if with_environment:
         loader.diagnostics += (found for flow in loader.flows for found in _missing_variables(flow))
     if not loader.flows_seen and loader.ok:
-        loader.diagnostics.append(Diagnostic(", ".join(map(str, paths)), "there are no flows here"))
+        loader.diagnostics.append(Diagnostic(", ".join(map(str, paths)) or ".", "there are no flows here"))
     show(loader.diagnostics)
     warnings = sum(diagnostic.warning for diagnostic in loader.diagnostics)
     counts = {"flow": loader.flows_seen, "error": len(loader.diagnostics) - warnings, "warning": warnings}

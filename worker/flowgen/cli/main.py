@@ -1,6 +1,7 @@
 """The command line. Each command imports its body when it is called, so that a worker starts quickly."""
 
 import importlib.metadata
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -100,7 +101,7 @@ def lint(paths: Paths = None, resources: Resources = None, config: Config = None
     """
     from flowgen.cli import lint as body
 
-    raise typer.Exit(body.lint(paths or [Path()], config, resources, with_environment=bool(env_files)))
+    raise typer.Exit(body.lint(paths or [], config, resources, with_environment=bool(env_files)))
 
 
 @app.command()
@@ -215,6 +216,9 @@ def manifest(
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # JSON and YAML are UTF-8 in any locale
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     lean_imports.import_structlog()
     try:
         app(prog_name="flowgen")

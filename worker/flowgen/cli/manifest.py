@@ -35,6 +35,7 @@ def manifest(path: Path, resources: Path | None) -> int:
     if path.is_dir() or "*" in str(path):
         raise PermanentError(f"{path} is not one file; name a flow file")
     loader = Loader(resources=resources)
+    loader.is_for_a_pod = True
     loader.load([path])
     show(loader.diagnostics, err=True)
     if not loader.ok:

@@ -89,7 +89,7 @@ def _load(options: Options) -> _Loaded:
         raise PermanentError("name a flow file or a folder, or set flows.path or flows.cache in the app config")
     if loader.ok and loader.app.health is not None and loader.app.health.enabled:
         lean_imports.import_aiohttp()  # the probes need it, and a task's library would import it first
-    loader.load(paths)
+    loader.load(paths, among_other_files=paths == [_FLOWS_HERE])
     loader.check_together()
     has_flows = bool(loader.flows or loader.app.flows.stored)
     errors = [f"{found.place}: {found.message}" for found in loader.diagnostics if not found.warning]

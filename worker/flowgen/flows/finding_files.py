@@ -1,11 +1,15 @@
 """Finds flow files, and gives each the identity that keys its state."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from flowgen.flows.documents import MAX_FILE_BYTES
+
 _SUFFIXES = (".yaml", ".yml", ".json")
+_TELLING_WORD = re.compile(rb"""(?:flow|tasks)["']?\s*:|Flow\b|flowgen\.io/|ConfigMap""")
 
 
 class FlowFile(NamedTuple):
@@ -27,6 +31,15 @@ def find_files(path: Path) -> Iterator[FlowFile]:
 
 def is_test_file(path: Path) -> bool:
     return path.name.lower().endswith((".test.yaml", ".test.yml"))
+
+
+def may_hold_a_flow(path: Path) -> bool:
+    """Or a Flow's ConfigMap. It goes by words alone, so that a flow with broken YAML still counts."""
+    try:
+        with path.open("rb") as file:
+            return _TELLING_WORD.search(file.read(MAX_FILE_BYTES).replace(b"\0", b"")) is not None  # UTF-16 too
+    except OSError:
+        return True  # loading it reports why
 
 
 def _walk(folder: Path) -> Iterator[Path]:

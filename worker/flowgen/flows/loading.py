@@ -15,9 +15,10 @@ from flowgen.errors import did_you_mean
 from flowgen.flows.app_config import PER_FLOW_KEYS, AppConfig, environment_overrides, merged
 from flowgen.flows.checking import CheckedFlow, check_flow
 from flowgen.flows.documents import Document, UnreadableFile, parse_documents, read_documents
-from flowgen.flows.finding_files import FlowFile, find_files, is_test_file
+from flowgen.flows.finding_files import FlowFile, find_files, is_test_file, may_hold_a_flow
+from flowgen.flows.pod_disks import disk_findings
 from flowgen.flows.replicas import replica_warnings
-from flowgen.flows.resource import API_VERSION, KIND, FlowSpec
+from flowgen.flows.resource import API_VERSION, KIND, FlowSpec, WorkerSettings
 from flowgen.flows.validation import validate
 from flowgen.store.resources import DirectoryResources, bundled_text, resource_text
 
@@ -68,6 +69,7 @@ class Loader:
         self.diagnostics: list[Diagnostic] = []
         self.flows_seen = 0
         self.shares_a_process = env is not None  # whether the flows must agree on their listeners and store
+        self.is_for_a_pod = False  # whether a flow file is about to become a Flow
         self._env = env
         self._stored_resources: Mapping[str, bytes] | None = None  # None: NATS has not been read
         self._not_in_folder: set[str] = set()
@@ -93,12 +95,14 @@ class Loader:
     def ok(self) -> bool:
         return all(diagnostic.warning for diagnostic in self.diagnostics)
 
-    def load(self, paths: Iterable[Path]) -> None:
+    def load(self, paths: Iterable[Path], among_other_files: bool = False) -> None:
+        """With `among_other_files`, a file that could not be a flow need not be valid YAML."""
         files: dict[Path, FlowFile] = {}
         for path in paths:
             try:
                 for file in find_files(path):
-                    files.setdefault(file.path.absolute(), file)
+                    if not among_other_files or may_hold_a_flow(file.path):
+                        files.setdefault(file.path.absolute(), file)
             except (OSError, ValueError) as error:
                 self.diagnostics.append(Diagnostic(str(path), f"cannot list the flow files: {error}"))
         contents = [(file, self._read(file.path)) for file in files.values()]
@@ -169,6 +173,8 @@ class Loader:
         checked = self._check(value["flow"], self.app, {})
         self._warn_of_yaml(file.path, document)
         self._place(extra, file.path, document)
+        if checked.ok and self.is_for_a_pod:
+            checked.problems += disk_findings(checked, WorkerSettings())
         self._place(checked.problems, file.path, document, ("flow",))
         if checked.ok and checked.settings and not extra:
             name = checked.settings.name or file.identity
@@ -214,6 +220,8 @@ class Loader:
         checked = self._check(spec.get("flow"), app, bundled)
         if checked.ok and validated.value and validated.value.replicas > 1:
             checked.problems += replica_warnings(checked, validated.value.replicas)
+        if checked.ok and validated.value and not self.shares_a_process:  # it is being checked, not run here
+            checked.problems += disk_findings(checked, validated.value.worker)
         if checked.ok and validated.value and validated.value.run_as == "Job":
             from flowgen.flows.jobs import job_findings
 

@@ -110,11 +110,17 @@ class ObjectStoreConfig(ReadOptions, _Operation):
             return "rows" if has_wildcard else "one"
         return "each" if self.operation == "write" and self.may_split() else "one"
 
+    def own_folders(self) -> dict[tuple[str], str]:
+        """The folders that it writes to."""
+        field = {"write": "path", "move": "destination"}.get(self.operation)
+        return {(field,): getattr(self, field)} if field else self.bad_rows_url()
+
+    def urls(self) -> dict[tuple[str], str]:
+        named = {(it,): url for it in ("path", "source", "destination", "within") if (url := getattr(self, it))}
+        return named | self.bad_rows_url()
+
     def check(self, checking: Checking) -> Iterator[Finding]:
-        urls: dict[tuple[str], str | None] = {
-            (it,): getattr(self, it) for it in ("path", "source", "destination", "within")
-        }
-        yield from _url_problems({**urls, **self.bad_rows_url()})
+        yield from _url_problems(self.urls())
         for operation, fields in _ONLY_FOR.items():
             for field in fields:
                 if field in self.model_fields_set and self.operation in _ONLY_FOR.keys() - {operation}:
@@ -178,6 +184,9 @@ class ObjectStoreInboxConfig(ReadOptions, _Inbox):
             folders["on_success",] = self.on_success.move_to
         return folders
 
+    def urls(self) -> dict[tuple[str], str]:
+        return {("path",): self.path, **self.own_folders()}
+
     def would_read(self, url: str) -> bool:
         """Judged by the text alone, with `*` and `**` as the only wildcards."""
         glob = self.path if "*" in self.path else f"{self.path.rstrip('/')}/*"
@@ -186,7 +195,7 @@ class ObjectStoreInboxConfig(ReadOptions, _Inbox):
         return bool(re.fullmatch(pattern, url)) and not url.startswith(skipped)
 
     def check(self, checking: Checking) -> Iterator[Finding]:
-        yield from _url_problems({("path",): self.path, **self.own_folders()})
+        yield from _url_problems(self.urls())
         watched = self.path.rstrip("/")
         if (wildcard := re.search(r"[*?\[]", watched)) is not None:
             watched = watched[: wildcard.start()].rpartition("/")[0]
@@ -197,7 +206,7 @@ class ObjectStoreInboxConfig(ReadOptions, _Inbox):
         yield from check_schema(self.row_schema, checking, as_table=True)
 
 
-def _url_problems(urls: Mapping[tuple[str], str | None]) -> Iterator[Finding]:
+def _url_problems(urls: Mapping[tuple[str], str]) -> Iterator[Finding]:
     for field, url in urls.items():
         if url and not url.lstrip().startswith("{{"):
             try:
