@@ -132,6 +132,47 @@ async def test_a_duplicate_shares_the_fate_of_the_original(original_succeeds):
         assert [(await message).failure is None for message in (original, duplicate)] == [original_succeeds] * 2
 
 
+COUNT_AND_PASS_THE_FIRST = 'let n = parse_int(ctx.cache.get("n") ?? "0") + 1; ctx.cache.put("n", n); if n == 1 { n }'
+
+
+@pytest.mark.parametrize("first_succeeds", [True, False])
+async def test_a_write_is_not_stored_before_all_that_it_was_built_on_has_succeeded(store, first_succeeds):
+    feed, script, sink = tasks(COUNT_AND_PASS_THE_FIRST, max_in_flight=1)
+    feed["feed"]["max_in_flight"] = 2000
+    async with running({"tasks": [feed, script, sink]}, backend=store) as flow:
+        verdicts = hold_each(flow)
+        first = await send_and_hold(flow, verdicts, None)
+        later = [flow["feed"].send(None) for _ in range(1100)]  # a chain that is deeper than the stack
+        await eventually(lambda: flow.stats("script").filtered == len(later))
+        assert await store.text("n") is None
+        assert not any(message.done() for message in later)
+        verdicts[0].set_result(None) if first_succeeds else verdicts[0].set_exception(PermanentError("no"))
+        assert {(await message).failure is None for message in (first, *later)} == {first_succeeds}
+        assert await store.text("n") == ("1101" if first_succeeds else None)
+
+
+async def test_a_write_that_was_built_on_a_failure_is_dropped_while_its_message_goes_on(store):
+    feed, script, sink = tasks(COUNT_AND_PASS_THE_FIRST, max_in_flight=1)
+    archive = {"probe": {"name": "archive", "depends_on": ["feed"]}}
+    async with running({"tasks": [feed, script, sink, archive]}, backend=store) as flow:
+        verdicts, archived = hold_each(flow), asyncio.Event()
+        first = await send_and_hold(flow, verdicts, None)
+
+        async def wait(event):
+            await archived.wait()
+
+        flow["archive"].behave = wait
+        second = flow["feed"].send(None)
+        await eventually(lambda: flow.stats("script").filtered)
+        verdicts[0].set_exception(PermanentError("no"))
+        await first
+        again = await send_and_hold(flow, verdicts, None)
+        verdicts[1].set_result(None)
+        archived.set()
+        assert [(await message).failure is None for message in (second, again)] == [False, True]
+        assert await store.text("n") == "1"
+
+
 async def test_duplicates_that_run_at_once_do_not_both_pass(store):
     async with scripted(DEDUP, backend=store, max_in_flight=4) as flow:
         store.gates["get"].clear()

@@ -101,7 +101,7 @@ class StagedCache:
         for write in writes:
             self._enter(write.key).writes[write.order] = write
             self._changed(write.key)
-        return _StagedWrites(self, writes, task)
+        return StagedWrites(self, writes, task)
 
     async def swap(
         self, key: str, change: Callable[[Value], Value | None], own: Value | None, reads: Reads
@@ -189,7 +189,7 @@ class StagedCache:
             self._leave(key)
 
 
-class _StagedWrites:
+class StagedWrites:
     """One run's writes, as an effect of its message."""
 
     def __init__(self, cache: StagedCache, writes: list[Write], task: str) -> None:

@@ -10,9 +10,12 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from flowgen.api.context import IdempotencyKey, Staged
 from flowgen.api.replies import Replies
+from flowgen.api.staging import StagedWrites
+from flowgen.engine.premises import Premise
 from flowgen.engine.supervisor import Supervisor, as_exception, is_being_cancelled
 from flowgen.errors import describe, is_shortage, is_transient, status_of
 from flowgen.events.event import Failure
@@ -45,9 +48,10 @@ class Ack(ABC):
     __slots__ = (
         "_awaited",
         "_counts",
+        "_ending",
         "_failures",
         "_followed",
-        "_followers",
+        "_premise",
         "_staged",
         "ended_well",
         "history",
@@ -64,8 +68,9 @@ class Ack(ABC):
         self.ended_well: bool | None = None  # how its own events ended; None while some are alive
         self._failures: dict[Failure, None] | None = None
         self._staged: list[Staged] | None = None
-        self._followers: list[tuple[Ack, str]] | None = None
-        self._followed: set[Ack] | None = None
+        self._ending: Premise | None = None  # that its own events end well; made for its first follower
+        self._premise: Premise | None = None  # that all which it has followed so far ends well
+        self._followed: dict[Ack, Premise | None] | None = None  # each writer, with the premise that it then had
         self._counts: dict[Hashable, int] | None = None
         self._awaited = 0
 
@@ -130,27 +135,33 @@ class Ack(ABC):
     def stage(self, effect: Staged) -> None:
         if self.ended_well is not None:  # an attempt that was cancelled has gone on for a moment
             self._discard([effect])
+        elif self._premise is not None and self._premise.holds is False and isinstance(effect, StagedWrites):
+            self._discard([effect])  # its message will fail, so no other may build on it
         elif self._staged is None:
             self._staged = [effect]
         else:
             self._staged.append(effect)
 
     def follow(self, writer: "Ack", task: str) -> None:
-        """Makes success here wait for, and depend on, the writer's own events. Cycles are harmless."""
-        if writer is self or self.ended_well is not None or (self._followed is not None and writer in self._followed):
+        """Makes success here wait for, and depend on, the writer's own events and all that it has followed so far.
+
+        What the writer follows later is left out, so cycles are harmless.
+        """
+        if writer is self or self.ended_well is not None:
             return
         if self._followed is None:
-            self._followed = set()
-        self._followed.add(writer)
+            self._followed = {}
+        elif writer in self._followed and self._followed[writer] is writer._premise:
+            return
+        self._followed[writer] = writer._premise
+        if writer._ending is None:
+            writer._ending = Premise(writer.ended_well)
+        premise = Premise.all_of(writer._ending, writer._premise)
+        self._premise = Premise.all_of(premise, self._premise)
         # Only source messages wait. A batch that waited could be holding the very events that it waits for.
         for message in self.messages():
-            if writer.ended_well is False:
-                message.fail(_writer_failed(task))
-            elif writer.ended_well is None and writer is not message:
-                message._awaited += 1
-                if writer._followers is None:
-                    writer._followers = []
-                writer._followers.append((message, task))
+            message._awaited += 1
+            premise.when_known(partial(message._writer_ended, task))
 
     def messages(self) -> Iterator["Ack"]:
         """The source messages that this stands for."""
@@ -173,17 +184,18 @@ class Ack(ABC):
             self._conclude()
         else:
             self._settle(None)
-        if self._followers:
+        if self._ending is not None:
             self._tell_followers()
 
     def _tell_followers(self) -> None:
-        followers, self._followers = self._followers, None
-        for follower, task in followers or ():
-            follower._writer_ended(bool(self.ended_well), task)
+        ending, self._ending = self._ending, None
+        if ending is not None:
+            ending.decide(bool(self.ended_well))
 
-    def _writer_ended(self, well: bool, task: str) -> None:
+    def _writer_ended(self, task: str, well: bool) -> None:
         if not well:
             self.fail(_writer_failed(task))
+            self._discard_cache_writes()
         self._awaited -= 1
         if not self._awaited and self.ended_well is not None:
             self._set_resting(False)
@@ -223,6 +235,12 @@ class Ack(ABC):
     def _discard_staged(self) -> None:
         effects, self._staged = self._staged, None
         self._discard(effects or [])
+
+    def _discard_cache_writes(self) -> None:
+        """Or new messages would keep reading them, and failing in turn, for as long as its events go on."""
+        if effects := self._staged:
+            self._staged = [effect for effect in effects if not isinstance(effect, StagedWrites)]
+            self._discard([effect for effect in effects if isinstance(effect, StagedWrites)])
 
     def _discard(self, effects: list[Staged]) -> None:
         for effect in effects:
