@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from flowgen.api import FieldPath, SourceConfig
 from flowgen.delivery.dead_letters import DeadLetterConfig
 from flowgen.errors import FlowgenError, PermanentError, did_you_mean
+from flowgen.events import json_codec
 from flowgen.events.event import Event
 from flowgen.events.templates import compile_value
 from flowgen.flows.checking import CheckedTask
@@ -76,8 +77,19 @@ def _complaints(case: Case, record: Record, tasks: dict[str, CheckedTask]) -> It
         yield from ((("events", index), f"event {index + 1} {text}") for text in _of_message(fed, ending))
     for name, expected in case.expect.items():
         yield from ((("expect", name, key), text) for key, text in _of_task(expected, tasks[name], record))
-    if diff := difference(case.expect_cache, record.cache):
+    cache = {key: _in_form_of(case.expect_cache[key], text) for key, text in record.cache.items()}
+    if diff := difference(case.expect_cache, cache):
         yield ("expect_cache",), f"the cache differs\n{diff}"
+
+
+def _in_form_of(expected: Any, text: str | None) -> Any:
+    """The cache holds text, which is read as JSON where a map, a list, a number or a bool is expected."""
+    if text is None or expected is None or isinstance(expected, str):
+        return text
+    try:
+        return json_codec.loads(text.encode())
+    except FlowgenError:
+        return text
 
 
 def _of_message(fed: Fed, ending: Ending) -> Iterator[str]:

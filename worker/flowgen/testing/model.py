@@ -60,10 +60,10 @@ class Case(Settings):
     name: Annotated[str, VERBATIM] = required("What it shows.")
     events: list[Fed] = option([{}], "The messages to feed in, in order.", min_length=1)
     stubs: dict[str, Answer | list[Answer]] = option({}, "By task. A list answers call by call, and its last repeats.")
-    cache: Texts = option({}, "Entries of `ctx.cache` at the start.")
+    cache: Fields = option({}, "Entries of `ctx.cache` at the start. A value that is not text is stored as JSON.")
     clock: AwareDatetime | None = option(None, "The time that `timestamp_now()` and `event.timestamp` stand still at.")
     expect: dict[str, Expected] = option({}, "By task.")
-    expect_cache: Annotated[dict[str, str | None], VERBATIM] = option({}, "Entries at the end; null for none.")
+    expect_cache: Fields = option({}, "Entries at the end; null for none. A value that is not text is compared as JSON.")
     timeout: Annotated[Duration, POSITIVE] = option("30s", "How long it may take.")
 
     @property

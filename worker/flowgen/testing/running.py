@@ -13,6 +13,7 @@ from flowgen.delivery.inlet import SourceInlet
 from flowgen.engine.nodes import Node, Outlet
 from flowgen.engine.preloading import Sender
 from flowgen.engine.processing import ProcessorNode
+from flowgen.events import json_codec
 from flowgen.events.event import Event, Failure
 from flowgen.events.payloads import Json
 from flowgen.flows.checking import CheckedTask
@@ -45,7 +46,7 @@ async def run(case: Case, sources: list[CheckedTask], loaded: LoadedSuite) -> Re
     record, backend = Record(), MemoryBackend()
     cache = (await backend.open(loaded.flow.identity)).cache
     for key, value in case.cache.items():
-        await cache.put(key, value.encode())
+        await cache.put(key, value.encode() if isinstance(value, str) else json_codec.dumps(value))
     _rhai.set_clock(None if case.micros is None else case.micros // 10**6)
     flow = stand_ins.flow_for(case, loaded.flow)
     async with asyncio.timeout(case.timeout), injecting(flow, loaded.resources, backend=backend) as injection:
