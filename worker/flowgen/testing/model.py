@@ -63,7 +63,7 @@ class Case(Settings):
     cache: Fields = option({}, "Entries of `ctx.cache` at the start. A value that is not text is stored as JSON.")
     clock: AwareDatetime | None = option(None, "The time that `timestamp_now()` and `event.timestamp` stand still at.")
     expect: dict[str, Expected] = option({}, "By task.")
-    expect_cache: Fields = option({}, "Entries at the end; null for none. A value that is not text is compared as JSON.")
+    expect_cache: Fields = option({}, "Entries at the end; null for none. What is not text is compared as JSON.")
     timeout: Annotated[Duration, POSITIVE] = option("30s", "How long it may take.")
 
     @property
