@@ -39,6 +39,7 @@ PASSING = {
         "expect_cache": {"last": 1, "state": {"a": [True], "b": "$any"}},
     },
     "the next starts afresh": {"expect": {"ask": {"received": [{"n": 1, "at": "$any", "greeting": None}]}}},
+    "bytes": {"stubs": {"ask": {"result_base64": "/w\n=="}}, "expect": {"show": {"received": ["/w=="]}}},
     "a retry": {"stubs": {"ask": [BUSY, BUSY, {"result": 7}]}, "expect": {"show": {"received": [7]}}},
     "any order": TWO | {"expect": {"ask": {"received": [{}, {"n": 1}], "partial": True, "any_order": True}}},
 }

@@ -9,7 +9,9 @@ import pyarrow.fs
 import pyarrow.parquet
 import pytest
 
+from flowgen.errors import PermanentError
 from flowgen.events.payloads import Bytes
+from flowgen.tasks.object_store import locations
 from tests.nats.broker import Broker
 from tests.support.flows import REPOSITORY, Failed, eventually, example, flowgen, running, through
 from tests.support.servers import free_port
@@ -88,6 +90,19 @@ async def test_a_missing_file_is_a_permanent_error_unless_skipped(folder):
     assert failed.value.permanent
     async with through(folder.task("read", "gone.csv", if_missing="skip")) as send:
         assert await send() == []
+
+
+async def test_a_missing_file_that_was_written_as_bytes_points_to_add_extension(folder_in):
+    folder = folder_in("file")
+    folder.put("list.csv.bin", "a\n1\n")
+    async with through(folder.task("read", "list.csv")) as send:
+        with pytest.raises(Failed, match="add_extension: false"):
+            await send()
+
+
+def test_a_web_address_points_to_http_request():
+    with pytest.raises(PermanentError, match="download it with http_request"):
+        locations.parse("https://acme.example/prices.xlsx")
 
 
 async def test_delete_after_read_waits_for_the_ack(folder):

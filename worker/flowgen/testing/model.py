@@ -1,9 +1,10 @@
 """The fields of a `*.test.yaml` file."""
 
+import base64
 import datetime
 from typing import Annotated, Any, Self
 
-from pydantic import AwareDatetime, model_validator
+from pydantic import AfterValidator, AwareDatetime, model_validator
 
 from flowgen.settings import POSITIVE, VERBATIM, Duration, Settings, option, required
 
@@ -11,6 +12,15 @@ Value = Annotated[Any, VERBATIM]
 Values = Annotated[list[Any] | None, VERBATIM]
 Fields = Annotated[dict[str, Any], VERBATIM]
 Texts = Annotated[dict[str, str], VERBATIM]
+
+
+def _base64(text: str) -> str:
+    joined = "".join(text.split())
+    try:
+        base64.b64decode(joined, validate=True)
+    except ValueError:
+        raise ValueError("must be base64, such as the output of `base64 FILE`") from None
+    return joined
 
 
 class Fed(Settings):
@@ -31,14 +41,17 @@ class Answer(Settings):
 
     result: Value = option(None, "The data of the event that it emits.")
     results: Values = option(None, "The data of several events, or `[]` to filter.")
+    result_base64: Annotated[Annotated[str, AfterValidator(_base64)] | None, VERBATIM] = option(
+        None, "The raw bytes that it emits, such as a downloaded file, in base64."
+    )
     meta: Fields = option({}, "Added to the meta of what it emits.")
     error: Annotated[str | None, VERBATIM] = option(None, "The error that it fails with.")
     transient: bool = option(False, "The error is one that is retried.")
 
     @model_validator(mode="after")
     def _does_one_thing(self) -> Self:
-        if len(self.model_fields_set & {"result", "results", "error"}) != 1:
-            raise ValueError("set one of result, results and error")
+        if len(self.model_fields_set & {"result", "results", "result_base64", "error"}) != 1:
+            raise ValueError("set one of result, results and error, or result_base64 for bytes")
         return self
 
 

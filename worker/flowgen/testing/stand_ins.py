@@ -1,5 +1,6 @@
 """Makes the flow of one test: the tasks that reach outside are stubs, and all the others are real."""
 
+import base64
 import dataclasses
 import os
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from typing import Any
 from flowgen.api import Processor, ProcessorConfig, ResultShape, Retry, SourceConfig
 from flowgen.errors import PermanentError, TransientError
 from flowgen.events.event import Event
-from flowgen.events.payloads import Json
+from flowgen.events.payloads import Bytes, Json
 from flowgen.flows.app_config import AppConfig
 from flowgen.flows.checking import CheckedTask
 from flowgen.flows.loading import LoadedFlow
@@ -41,6 +42,9 @@ class Stub(Processor[_StubConfig]):
         self.calls += 1
         if answer.error is not None:
             raise (TransientError if answer.transient else PermanentError)(answer.error)
+        if answer.result_base64 is not None:
+            content = Bytes(base64.b64decode(answer.result_base64))
+            return iter([self.output(event, content, meta=event.meta | answer.meta)])
         results = [answer.result] if answer.results is None else answer.results
         return (self.output(event, Json(one), meta=event.meta | answer.meta) for one in results) if results else None
 

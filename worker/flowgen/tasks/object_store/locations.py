@@ -66,6 +66,8 @@ def parse(url: str) -> Location:
     match = _URL.fullmatch(url)
     if not match or match[1].lower() not in SYSTEMS:
         hint = f" Did you mean file://{url[:200]}?" if url.startswith("/") else ""
+        if url.lower().startswith(("http://", "https://")):
+            hint = " To read a file from a web server, download it with http_request and write it to a store first."
         raise PermanentError(f"{url[:200]!r} does not start with ./, file:///, s3://, gs:// or az://.{hint}")
     scheme, bucket = match[1].lower(), match[2]
     if scheme == "file" and bucket:

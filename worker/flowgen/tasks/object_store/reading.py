@@ -1,7 +1,9 @@
 """The `read` operation."""
 
+import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from flowgen.api import Outcome
 from flowgen.errors import FlowgenError, PermanentError, TransientError
@@ -69,6 +71,9 @@ class Read(Operation):
         if self.config.if_missing == "skip":
             return []
         hint = f"; to read a folder's files, use {where}/*" if next(store.entries(where, False), None) else ""
+        with contextlib.suppress(PermanentError):  # a login may be allowed to read only the one key
+            if not hint and where.key and store.stat(replace(where, key=f"{where.key}.bin")):
+                hint = "; it exists with .bin added, as a write of bytes does unless it has `add_extension: false`"
         error = PermanentError(f"there is no file {where}{hint}")
         error.meta = {"file": where.key}
         raise error
