@@ -314,3 +314,17 @@ async def test_an_idle_flow_wakes_ever_more_rarely_and_still_reads_at_once(broke
         await broker.publish([1])
         await eventually(lambda: numbers(flow))
         assert len(requests) <= looks + 1
+
+
+async def test_messages_that_fail_with_a_bad_one_whose_cache_write_they_read_get_past_it(broker):
+    code = 'ctx.cache.put("n", parse_int(ctx.cache.get("n") ?? "0") + 1); if event.data.n == 0 { event.data }'
+    count = {"script": {"name": "count", "code": code, "max_in_flight": 1}}
+    await broker.publish(range(20))
+    async with running([broker.subscriber(backoff=["400ms"]), count, SINK]) as flow:
+
+        async def refuse(event):
+            await asyncio.sleep(0.2)  # a slow service, so that the messages behind it read its write meanwhile
+            raise PermanentError("no")
+
+        flow["sink"].behave = refuse
+        await eventually(lambda: flow.stats("source").acked == 19)

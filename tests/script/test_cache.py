@@ -173,6 +173,21 @@ async def test_a_write_that_was_built_on_a_failure_is_dropped_while_its_message_
         assert await store.text("n") == "1"
 
 
+async def test_the_write_of_a_failed_message_is_dropped_while_it_waits_for_an_earlier_one(store):
+    feed, script, sink = tasks(COUNT_AND_PASS_THE_FIRST, max_in_flight=1)
+    check = {"script": {"name": "check", "code": 'if event.data == "bad" { throw "no"; }', "depends_on": ["feed"]}}
+    async with running({"tasks": [feed, script, sink, check]}, backend=store) as flow:
+        verdicts = hold_each(flow)
+        first = await send_and_hold(flow, verdicts, "good")
+        bad = flow["feed"].send("bad")
+        await eventually(lambda: flow.stats("script").filtered and flow.stats("check").failed)
+        later = flow["feed"].send("good")
+        await eventually(lambda: flow.stats("script").filtered == 2)
+        verdicts[0].set_result(None)
+        assert [(await message).failure is None for message in (first, bad, later)] == [True, False, True]
+        assert await store.text("n") == "2"
+
+
 async def test_duplicates_that_run_at_once_do_not_both_pass(store):
     async with scripted(DEDUP, backend=store, max_in_flight=4) as flow:
         store.gates["get"].clear()

@@ -141,7 +141,11 @@ class Redelivery(Generic[Key]):
         record.failed_at = perf_counter()
         record.failed_deliveries += 1
         record.failure = failure
-        delay = self._config.redelivery_wait(record.failed_deliveries)
+        if failure.inherited:
+            # It must come again before the message that failed it, or it would depend on that one each time.
+            delay = self._config.redelivery_wait(1) / 4
+        else:
+            delay = self._config.redelivery_wait(record.failed_deliveries)
         if record.verdict is None and self._counts_against_it(failure):
             record.failure_count += 1
             if self._dead_letters and record.failure_count >= self._dead_letters.config.after:

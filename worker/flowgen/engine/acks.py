@@ -179,6 +179,8 @@ class Ack(ABC):
         self.ended_well = not self._failures
         self._followed = None
         if self._awaited:
+            if self._failures:
+                self._discard_cache_writes()
             self._set_resting(True)
         elif self._failures or self._staged:
             self._conclude()
@@ -204,9 +206,7 @@ class Ack(ABC):
     def _conclude(self) -> None:
         if self._failures:
             self._discard_staged()
-            self._settle(
-                max(self._failures, key=lambda failure: (failure.alone, failure.permanent, failure.singled_out))
-            )
+            self._settle(max(self._failures, key=_gravity))
         elif self._staged:
             self._supervisor().spawn(self._commit(self._staged))
         else:
@@ -237,7 +237,7 @@ class Ack(ABC):
         self._discard(effects or [])
 
     def _discard_cache_writes(self) -> None:
-        """Or new messages would keep reading them, and failing in turn, for as long as its events go on."""
+        """Or new messages would keep reading them, and failing in turn, until it is settled."""
         if effects := self._staged:
             self._staged = [effect for effect in effects if not isinstance(effect, StagedWrites)]
             self._discard([effect for effect in effects if isinstance(effect, StagedWrites)])
@@ -265,4 +265,9 @@ class Ack(ABC):
 
 
 def _writer_failed(task: str) -> Failure:
-    return Failure(task, "it was filtered as a repeat of a message that then failed", permanent=False, alone=False)
+    cause = "it was filtered because of an earlier message, which then failed"
+    return Failure(task, cause, permanent=False, alone=False, inherited=True)
+
+
+def _gravity(failure: Failure) -> tuple[bool, ...]:
+    return failure.alone, failure.permanent, failure.singled_out, not failure.inherited

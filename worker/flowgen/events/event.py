@@ -36,6 +36,8 @@ class Failure:
     # It timed out in a task that was told to try for ever.
     cut_short: bool = False
     for_caller: str | None = None  # what is wrong with the request, if that is all that is wrong
+    # Nothing failed but another message, on which this one depended.
+    inherited: bool = False
 
 
 class Event:
