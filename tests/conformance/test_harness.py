@@ -1,10 +1,13 @@
 import importlib.util
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from flowgen.conformance.harness import child
+from flowgen.conformance.harness.blocking import blocking_calls
 from flowgen.conformance.harness.file_store import FileBackend
 from flowgen.flows.catalogue import StandIn
 from tests.support.flows import FLOWGEN, REPOSITORY, Probe, ProbeConfig, WorkerProcess
@@ -39,6 +42,19 @@ async def test_the_file_store_keeps_what_was_written_without_being_closed(tmp_pa
     assert await (await second.open("another")).cache.list() == []
     await first.close()
     await second.close()
+
+
+def test_handing_work_to_a_busy_pool_does_not_count_as_waiting_but_waiting_for_it_does():
+    released = threading.Event()
+    with ThreadPoolExecutor(2) as pool:
+        with blocking_calls() as handing:
+            pool.submit(released.wait)
+            pool.submit(released.wait)
+        with blocking_calls() as waiting:
+            released.wait(0.001)
+        released.set()
+
+    assert not handing and waiting
 
 
 def test_a_class_that_a_child_cannot_import_is_refused_with_the_reason():

@@ -26,7 +26,8 @@ def blocking_calls() -> Iterator[set[str]]:
     def note(frame: FrameType, event: str, function: Any) -> None:
         if event == "c_call" and _waits(function):
             found.add(f"{function.__name__} at {frame.f_code.co_filename}:{frame.f_lineno}")
-        elif event == "call" and frame.f_code in _WAITING_CODE:
+        # A pool looks for an idle thread with a timeout of 0, which does not wait.
+        elif event == "call" and frame.f_code in _WAITING_CODE and frame.f_locals.get("timeout") != 0:
             callers = [caller.f_code for caller, _ in traceback.walk_stack(frame)]
             if threading.Thread.start.__code__ not in callers:  # a pool waits for each new thread to begin
                 found.add(" in ".join(code.co_qualname for code in callers[:4]))
