@@ -82,6 +82,7 @@ USES = {
         """,
     },
 }
+TEMPLATES = ROOT / "worker/flowgen/templates"  # these files are copied for users, and never imported
 LIBRARIES = sorted({library for library, _ in USES})
 
 
@@ -113,6 +114,8 @@ def test_the_source_uses_no_private_name_that_is_not_listed():
     unlisted = {}
     for folder in (ROOT / "worker", ROOT / "operator"):
         for path in folder.glob("flowgen*/**/[!_]*.py"):
+            if path.is_relative_to(TEMPLATES):
+                continue
             module = ".".join(path.relative_to(folder).with_suffix("").parts)
             lists = [
                 names for (_, user), owners in USES.items() if module.startswith(user) for names in owners.values()
