@@ -29,6 +29,7 @@ from tests.operator.support import (
 from tests.support.servers import run, wait_for
 
 STORE = "flowgen.io/store"
+ORDERS = {"name": "orders", "url": "nats://nats:4222", "subject": "orders"}
 YEARLY = {"generate": {"name": "tick", "cron": "0 0 1 7 *"}}
 
 
@@ -283,6 +284,8 @@ def test_a_flow_with_state_keeps_its_store_until_it_is_told_to_move(cluster, nam
         ((HOOK, script("event.data")), False),
         ((TICK, SHOW), True),
         ((HOOK, script('ctx.cache.increment("calls")')), True),
+        (({"nats_jetstream_subscriber": ORDERS}, SHOW), False),
+        (({"nats_jetstream_subscriber": ORDERS | {"start_at": "new"}}, SHOW), True),
         ((HOOK, {"plugin": {"name": "own", "type": "anything"}}), True),
     ],
 )

@@ -25,6 +25,7 @@ def keeps_state(flow: CheckedFlow) -> bool:
             task.type.name in _STATEFUL_TYPES
             or task.config.writes_cache(task.checking)
             or getattr(task.config, "incremental", None) is not None
+            or getattr(task.config, "start_at", None) == "new"
             for task in flow.tasks
         )
     )
