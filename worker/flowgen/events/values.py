@@ -68,7 +68,8 @@ class _NotInSchema(Misfit):
 
 
 def not_in_schema(name: str) -> Misfit:
-    return _NotInSchema("the schema has no such column; add it, or use convert with `extra_columns: drop`", name)
+    advice = "add it, or apply the schema in a convert task with `extra_columns: drop`"
+    return _NotInSchema(f"the schema has no such column; {advice}", name)
 
 
 def null_refused() -> Misfit:
