@@ -69,6 +69,13 @@ def save_file_copy(folder, rows, **write):
     )
 
 
+def test_lint_uses_no_colour_when_it_is_asked_not_to(tmp_path):
+    save(tmp_path, SHOW, {"unknown": {}})
+    with Terminal(tmp_path, "lint") as terminal:
+        assert terminal.finish() == 1
+    assert "error" in terminal.text and "\x1b" not in terminal.text
+
+
 def test_a_count_shows_its_share_between_whole_log_lines_and_ctrl_c_gives_the_summary(tmp_path):
     save(tmp_path, {"generate": {"name": "tick", "count": 1000, "interval": "50ms", "payload": 1}}, SHOW)
     with Terminal(tmp_path, "run", columns=50) as terminal:

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -36,6 +37,8 @@ def root(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     context.obj = config
+    if "NO_COLOR" in os.environ:
+        context.color = False
     if version:
         print(f"flowgen {importlib.metadata.version('flowgen-operator')}")
         raise typer.Exit
