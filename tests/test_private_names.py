@@ -13,6 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from flowgen.cli.init import TEMPLATES
 from tests.support.private_names import borrowed_by, names_of
 from tools.programs import ROOT
 
@@ -82,7 +83,6 @@ USES = {
         """,
     },
 }
-TEMPLATES = ROOT / "worker/flowgen/templates"  # these files are copied for users, and never imported
 LIBRARIES = sorted({library for library, _ in USES})
 
 
@@ -114,7 +114,7 @@ def test_the_source_uses_no_private_name_that_is_not_listed():
     unlisted = {}
     for folder in (ROOT / "worker", ROOT / "operator"):
         for path in folder.glob("flowgen*/**/[!_]*.py"):
-            if path.is_relative_to(TEMPLATES):
+            if path.is_relative_to(TEMPLATES):  # these files are copied for users, and never imported
                 continue
             module = ".".join(path.relative_to(folder).with_suffix("").parts)
             lists = [
